@@ -95,12 +95,14 @@ std::function<void()> stopping_when(py::handle should_stop) {
 
 class NativeExecutable {
  public:
-  NativeExecutable(std::shared_ptr<Executable> executable, Structure structure, py::object convert_feed)
+  NativeExecutable(std::shared_ptr<Executable> executable, Structure structure, py::object convert_feed,
+                   py::dict defaults)
       : core(std::move(executable)),
         inputs_("input", *core->graph(), core->graph()->inputs()),
         outputs_("output", *core->graph(), core->graph()->outputs()),
         structure_(structure),
-        convert_feed_(std::move(convert_feed)) {}
+        convert_feed_(std::move(convert_feed)),
+        defaults_(std::move(defaults)) {}
 
   std::shared_ptr<Executable> core;
 
@@ -234,10 +236,11 @@ class NativeExecutable {
     Tensors inputs;
     inputs.reserve(inputs_.size());
     for (size_t i = 0; i < inputs_.size(); ++i) {
-      const py::object value = inputs_.find(feeds, i);
+      py::object value = inputs_.find(feeds, i);
       if (!value) {
         inputs_.require_known(feeds);
-        inputs_.refuse("input " + inputs_.quoted(i) + " is missing");
+        value = inputs_.find(defaults_, i);
+        if (!value) inputs_.refuse("input " + inputs_.quoted(i) + " is missing");
       }
       inputs.push_back(read_feed(value, i));
     }
@@ -292,6 +295,7 @@ class NativeExecutable {
   Ports outputs_;
   Structure structure_;
   py::object convert_feed_;
+  py::dict defaults_;  // the feeds of optional inputs that a call leaves out
 };
 
 NativeExecutable compile(const Graph& graph, const py::dict& outputs, int structure, const py::dict& options,
@@ -312,7 +316,8 @@ NativeExecutable compile(const Graph& graph, const py::dict& outputs, int struct
     const GilRelease release;
     executable = std::make_shared<Executable>(std::move(snapshot), chosen);
   }
-  return {std::move(executable), static_cast<Structure>(structure), std::move(convert_feed)};
+  return {std::move(executable), static_cast<Structure>(structure), std::move(convert_feed),
+          py::dict(options["defaults"])};
 }
 
 }  // namespace

@@ -81,7 +81,14 @@ class Executable(_core.Executable):
     The first run with new input shapes specialises it to them. It is thread-safe, and releases the GIL.
     """
 
-    def __init__(self, graph: Graph, outputs: dict[str, int], structure: int, options: Mapping[str, Any]):
+    def __init__(
+        self,
+        graph: Graph,
+        outputs: dict[str, int],
+        structure: int,
+        options: Mapping[str, Any],
+        defaults: Feeds | None = None,
+    ):
         if not isinstance(graph, Graph) or not isinstance(options, Mapping):
             raise DTypeError("an Executable comes from mg.compile or graph.compile")
         self._options = _checked_options(options)
@@ -89,7 +96,12 @@ class Executable(_core.Executable):
         strict = bool(self._options["strict"])
         native_options = self._options | {"threads": self._options["threads"] or 0, "strict": strict}
         convert = partial(convert_feed, strict=strict)
+        fed_by_default = native_options["defaults"] = {}
         super().__init__(graph._native, outputs, structure, native_options, convert)
+        self._defaults = graph._defaults() if defaults is None else defaults
+        # On the device, so that leaving an input out costs no copy.
+        for name, value in self._defaults.items():
+            fed_by_default[name] = TensorData(value, device=self.device, copy=True)
         native = self._graph()
         self._inputs, self._outputs = (
             {name: TensorInfo(native.shape(value), native.dtype(value)) for name, value in values.items()}
@@ -211,6 +223,7 @@ class Executable(_core.Executable):
             raise DTypeError(f"{caller} takes dicts of shapes, not {type(shapes).__name__}")
         for name in shapes.keys() - self._inputs.keys():
             raise Error(f"there is no input {name!r}; the inputs are {list(self._inputs)}")
+        shapes = {name: value.shape for name, value in self._defaults.items()} | dict(shapes)
         for name, info in self._inputs.items():
             if name not in shapes and not all(isinstance(dim, int) for dim in info.shape):
                 raise Error(f"{caller} needs a shape for input {name!r}, which is {info.shape}")
@@ -246,14 +259,16 @@ class Executable(_core.Executable):
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _recompile, (Graph._from_native(self._graph()), self._structure, self._options)
+        return _recompile, (Graph._from_native(self._graph()), self._structure, self._options, self._defaults)
 
     def __repr__(self) -> str:
         return f"Executable({self.device.name!r}, inputs={[*self._inputs]}, outputs={[*self._outputs]})"
 
 
-def _recompile(graph: Graph, structure: int, options: Mapping[str, Any]) -> Executable:
-    return Executable(graph, graph._native.outputs(), structure, options)
+def _recompile(
+    graph: Graph, structure: int, options: Mapping[str, Any], defaults: Feeds | None = None
+) -> Executable:
+    return Executable(graph, graph._output_ids(), structure, options, defaults)
 
 
 def compile_graph(

@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 
 _MAX_RANK = 16
 _serial_numbers = itertools.count()
+# An optional input's default is a constant output, named with this and the input's name, that `outputs`
+# hides. So it travels with the graph through text, files and pickles.
+_DEFAULT_PREFIX = "mpsgraph.default."
 
 
 class Relocate(BaseException):
@@ -160,7 +163,7 @@ class Graph:
     @property
     def outputs(self) -> dict[str, Tensor]:
         """The results by name. Assign a dict, or a tensor or list to be named `output0`, `output1`, ..."""
-        outputs = _Outputs(self._tensors(self._native.outputs()))
+        outputs = _Outputs(self._tensors(self._output_ids()))
         outputs._graph = self
         return outputs
 
@@ -171,7 +174,8 @@ class Graph:
             tensors: Sequence[Any] = outputs if isinstance(outputs, list | tuple) else [outputs]
             outputs = {f"output{position}": tensor for position, tensor in enumerate(tensors)}
         owned = {name: self._own_output(tensor) for name, tensor in outputs.items()}
-        build_list(".outputs", owned, name="outputs", graph=self)
+        defaults = {n: v for n, v in self._native.outputs().items() if n.startswith(_DEFAULT_PREFIX)}
+        build_list(".outputs", owned | self._tensors(defaults), name="outputs", graph=self)
         self._named.update((tensor._id, tensor) for tensor in owned.values())
 
     def compile(
@@ -193,7 +197,8 @@ class Graph:
     def __call__(self, /, *tensors: Operand, **by_name: Operand) -> dict[str, Tensor]:
         """Inlines this graph into the tensors' graph, sharing its weights, and returns its outputs."""
         names = list(self._native.inputs())
-        output_names = list(self._native.outputs())
+        by_name = {n: v for n, v in self._defaults().items() if n in names[len(tensors) :]} | by_name
+        output_names = self._output_ids()
         if not output_names:
             raise refusal(Error, "the graph has no outputs; assign graph.outputs before calling it")
         if sorted([*names[: len(tensors)], *by_name]) != sorted(names) or len(tensors) > len(names):
@@ -204,7 +209,8 @@ class Graph:
             )
         arguments = [*tensors, *(by_name[name] for name in names[len(tensors) :])]
         results = build_list(".call", self._native, arguments, name="call", graph=graph_for(arguments))
-        return dict(zip(output_names, results, strict=True))
+        named = dict(zip(self._native.outputs(), results, strict=True))
+        return {name: named[name] for name in output_names}
 
     def dump(self) -> str:
         """The whole graph, weights included, as MLIR-style text that `mg.parse` reads back."""
@@ -243,6 +249,21 @@ class Graph:
 
     def _tensors(self, values: dict[str, int]) -> dict[str, Tensor]:
         return {name: self._named.setdefault(value, Tensor(self, value)) for name, value in values.items()}
+
+    def _output_ids(self) -> dict[str, int]:
+        return {n: v for n, v in self._native.outputs().items() if not n.startswith(_DEFAULT_PREFIX)}
+
+    def _defaults(self) -> dict[str, NDArray[Any]]:
+        """What each optional input is when it is not fed."""
+        outputs = self._native.outputs()
+        values = {name: outputs.get(_DEFAULT_PREFIX + name) for name in self._native.inputs()}
+        arrays = {name: self._native.constant(value) for name, value in values.items() if value is not None}
+        return {name: array for name, array in arrays.items() if array is not None}
+
+    def _set_default(self, name: str, value: NDArray[Any]) -> None:
+        """Makes an input optional."""
+        outputs = self._tensors(self._native.outputs()) | {_DEFAULT_PREFIX + name: self.constant(value)}
+        build_list(".outputs", outputs, name="outputs", graph=self)
 
     def _require_top_level(self, action: str) -> None:
         if self._open_regions:

@@ -120,7 +120,8 @@ def read(args: argparse.Namespace, inputs: Mapping[str, mg.Tensor]) -> Arrays:
 
 def attempt(args: argparse.Namespace, graph: mg.Graph, work: Callable[[Arrays], _T]) -> _T:
     """Does the work on the arrays that `--input` names, and on made-up ones for the other inputs."""
-    given = read(args, graph.inputs)
+    defaults = {name: value for name, value in graph._defaults().items() if name not in dict(args.shape)}
+    given = defaults | read(args, graph.inputs)
     feeds = _complete(args, graph.inputs, given)
     integers = [name for name, array in feeds.items() if name not in given and array.dtype.kind in "iu"]
     try:
