@@ -318,7 +318,22 @@ case("l2_pool", L2_POOLED, x=image, kernel_sizes=[2, 2], strides=[2, 2], pad_typ
 
 NEAREST = pytorch(functional.interpolate, IMAGE, size=(9, 16))
 case("upsample_nearest_neighbor", NEAREST, x=image, scale_factor_height=1.5, scale_factor_width=2.0)
-case("resize_nearest_neighbor", NEAREST, x=image, target_size_height=9, target_size_width=16)
+CENTRED = pytorch(functional.interpolate, IMAGE, size=(9, 3), mode="nearest-exact")
+case("resize_nearest_neighbor", CENTRED, x=image, target_size_height=9, target_size_width=3)
+case(
+    "resize",
+    CENTRED,
+    x=image,
+    shape=ints(9, 3),
+    resized_dims=np.uint32(2),
+    interpolation_mode="NEAREST_NEIGHBOR",
+)
+case(
+    "resize_bilinear",
+    IMAGE[..., 2:4, 3:5].mean((2, 3), keepdims=True),
+    x=image,
+    sampling_mode="ALIGN_CORNERS",
+)
 for corners in (False, True):
     BILINEAR = pytorch(functional.interpolate, IMAGE, size=(9, 16), mode="bilinear", align_corners=corners)
     case(
@@ -396,6 +411,16 @@ with torch.no_grad():
     case(
         "rnn", (STEPS, LAST[0]), x=x, initial_h=HIDDEN, output_sequence=True, **recurrent_weights(LAYER, [0])
     )
+    STEPS, LAST = (v.numpy() for v in LAYER(torch.from_numpy(X[::-1].copy()), torch.from_numpy(HIDDEN[None])))
+    case(
+        "rnn",
+        (STEPS, LAST[0]),
+        x=x,
+        initial_h=HIDDEN,
+        output_sequence=True,
+        direction="reverse",
+        **recurrent_weights(LAYER, [0]),
+    )
     LAYER, START = torch.nn.LSTM(4, 5, bidirectional=True), np.zeros((3, 10), np.float32)
     STEPS, STATES = LAYER(torch.from_numpy(X))
     BOTH_WAYS = recurrent_weights(LAYER, [0, 1, 3, 2]) | recurrent_weights(LAYER, [0, 1, 3, 2], "_back")
@@ -410,6 +435,23 @@ with torch.no_grad():
         output_sequence=True,
         **BOTH_WAYS,
     )
+    STEPS, STATES = LAYER(torch.from_numpy(X[::-1].copy()))
+    case(
+        "lstm",
+        (STEPS.numpy()[..., :5], *(state.numpy()[0] for state in STATES)),
+        x=x,
+        initial_h=START[:, :5],
+        initial_c=START[:, :5],
+        direction="reverse",
+        output_sequence=True,
+        **recurrent_weights(LAYER, [0, 1, 3, 2]),
+    )
+    LAYER = torch.nn.GRU(4, 5)
+    STEPS, LAST = (value.numpy() for value in LAYER(torch.from_numpy(X), torch.from_numpy(HIDDEN[None])))
+    INPUT_BIAS = LAYER.bias_ih_l0.numpy().reshape(3, 5)[[0, 2, 1]].ravel()
+    GATES = recurrent_weights(LAYER, [0, 2, 1])
+    GATES |= {"input_bias": INPUT_BIAS, "bias": GATES["bias"] - INPUT_BIAS}
+    case("gru", (STEPS, LAST[0]), x=x, initial_h=HIDDEN, output_sequence=True, reset_after=True, **GATES)
 GATES = {"weight_ih": floats(15, 4), "weight_hh": floats(15, 5)}
 case("gru", gated_recurrence(X[::-1], HIDDEN, **GATES), x=x, initial_h=HIDDEN, direction="reverse", **GATES)
 

@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 from coremltools.converters.mil import Builder as mb
 from coremltools.converters.mil.mil import Function, Program, get_new_symbol, types
+from coremltools.converters.mil.mil.ops.registry import SSAOpRegistry
 from mil_cases import CASES, IMAGE, Fed, X, floats, narrow, rng
 
 import mpsgraph as mg
 from mpsgraph import coreml
-from mpsgraph.coreml._registry import op_names
+from mpsgraph.coreml._registry import converters, op_names
 
 IOS18 = ct.target.iOS18
 TESTED_BELOW = {
@@ -95,6 +96,19 @@ def test_op(case, device):
 
 def test_every_op_has_a_case():
     assert set(op_names()) == {case.op for case in CASES} | TESTED_BELOW
+
+
+def test_converters_take_every_argument_that_coremltools_defines():
+    run_time_forms = ("Tensor", "Extent", "Any", "Values")
+    for op in converters().keys() & SSAOpRegistry.core_ops.keys():
+        parameters = converters()[op].parameters
+        for version in SSAOpRegistry.core_ops[op].values():
+            for name, defined in version.input_spec.input_types.items():
+                if not name.startswith("_"):
+                    assert name in parameters, (op, name)
+                    parameter = parameters[name]
+                    assert not defined.optional or parameter.default is not parameter.empty, (op, name)
+                    assert defined.const or parameter.annotation.startswith(run_time_forms), (op, name)
 
 
 def test_the_cases_in_one_package(tmp_path):

@@ -5,10 +5,23 @@ from __future__ import annotations
 from collections import ChainMap
 from typing import Any
 
+import numpy as np
+
 import mpsgraph as mg
 from mpsgraph import FormatError, UnsupportedError, _ops
 
-from ._program import Block, Function, Literal, Operation, Type, Variable, has_dtype, numpy_dtype
+from ._program import (
+    Block,
+    DeclaredShape,
+    Default,
+    Function,
+    Literal,
+    Operation,
+    Type,
+    Variable,
+    has_dtype,
+    numpy_dtype,
+)
 from ._registry import Tensors, Values, converters
 from ._values import State, as_tensor
 
@@ -38,6 +51,8 @@ class _Importer:
         self.depth = 0
         self.operation = Operation("", {}, [])
         self._body = function.body
+        self._defaults = function.defaults
+        self._types: ChainMap[str, Type] = ChainMap()
         self._scope: ChainMap[str, Any] = ChainMap()
         self._converters = converters()
         self._refusals: dict[str, dict[str, None]] = {}
@@ -59,25 +74,46 @@ class _Importer:
     def run_block(self, block: Block, arguments: Values) -> Tensors:
         if len(arguments) != len(block.parameters):
             raise FormatError(f"a block takes {len(block.parameters)} values, not {len(arguments)}")
-        outer, operation = self._scope, self.operation
+        outer, types, operation = self._scope, self._types, self.operation
+        self._types = types.new_child({parameter.name: parameter.type for parameter in block.parameters})
         self._scope = outer.new_child({p.name: a for p, a in zip(block.parameters, arguments, strict=True)})
         self.depth += 1
         try:
             self._run_operations(block)
             return self._results(block)
         finally:
-            self._scope, self.operation = outer, operation
+            self._scope, self._types, self.operation = outer, types, operation
             self.depth -= 1
+
+    def declared_shape(self, argument: str) -> DeclaredShape:
+        given = self.operation.arguments[argument][0]
+        return self._types[given].shape if isinstance(given, str) else None
 
     def _add_input(self, parameter: Variable) -> None:
         name, declared = parameter.name, parameter.type
         if name in self._scope:
             raise FormatError(f"two inputs are named {name!r}")
+        self._types[name] = declared
         self._scope[name] = value = self._placeholder(declared, name)
         if value is _REFUSED:
             self._refuse(f"input {name!r}", "an input must be a numeric tensor of known rank")
         elif declared.kind == "state":
             self._scope[name] = State(value)
+        elif name in self._defaults:
+            self._make_optional(name, value, self._defaults[name])
+
+    def _make_optional(self, name: str, tensor: mg.Tensor, default: Default) -> None:
+        fixed = tuple(extent for extent in tensor.shape if isinstance(extent, int))
+        shape = fixed if fixed == tensor.shape else default.shape
+        if len(shape) != tensor.ndim:
+            return  # the program does not say how large the default is, so the input must be fed
+        try:
+            with np.errstate(over="ignore", invalid="raise"):
+                self.graph._set_default(name, np.full(shape, default.value, tensor.dtype.dtype))
+        except MemoryError:
+            raise mg.OutOfMemoryError(f"the default of input {name!r} does not fit in memory") from None
+        except (ValueError, ArithmeticError) as error:
+            raise FormatError(f"the default of input {name!r} is invalid: {error}") from None
 
     def _placeholder(self, declared: Type, name: str | None = None) -> Any:
         if declared.shape is None or not has_dtype(declared.element):
@@ -119,7 +155,7 @@ class _Importer:
             for variable, value in zip(operation.results, results, strict=True):
                 if variable.name in self._scope.maps[0]:
                     raise _LocatedError(f"{operation}: {variable.name!r} is defined twice")
-                self._scope[variable.name] = value
+                self._scope[variable.name], self._types[variable.name] = value, variable.type
 
     def _refuse_unknown_ops(self, operation: Operation) -> None:
         if operation.op not in self._converters:

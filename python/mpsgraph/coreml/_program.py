@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from mpsgraph import FormatError, UnsupportedError
 
 Array = NDArray[Any]
+DeclaredShape = tuple[int | str | None, ...] | None  # None when the rank is not known
 
 MAX_RANK = 16
 # A loop whose values change shape is traced twice, so the work may double with each level.
@@ -50,7 +51,7 @@ def check_block_depth(depth: int) -> None:
 class Type:
     kind: str  # "tensor", "state", "list", "tuple" or "dict"
     element: str = ""  # as MIL text spells it: "fp16", "string"
-    shape: tuple[int | str | None, ...] | None = None  # None when the rank is not known
+    shape: DeclaredShape = None
 
 
 @dataclass(frozen=True)
@@ -85,10 +86,19 @@ class Block:
     results: list[str]
 
 
+@dataclass(frozen=True)
+class Default:
+    """What an optional input is filled with when it is not fed."""
+
+    value: float
+    shape: tuple[int, ...] = ()  # needed only when the input's own shape is flexible
+
+
 @dataclass
 class Function:
     opset: int  # the version of iOS that introduced it
     body: Block
+    defaults: dict[str, Default] = field(default_factory=dict)
 
 
 def choose_function(names: list[str], wanted: str | None, default: str = "") -> str:

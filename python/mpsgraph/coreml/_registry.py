@@ -16,7 +16,7 @@ import numpy as np
 import mpsgraph as mg
 from mpsgraph import FormatError, UnsupportedError, _ops
 
-from ._program import MAX_RANK, Array, Block, Operation
+from ._program import MAX_RANK, Array, Block, DeclaredShape, Operation
 from ._values import as_array, as_tensor, literal_content
 
 Ints = list[int]
@@ -39,6 +39,9 @@ class Context(Protocol):
     operation: Operation
 
     def run_block(self, block: Block, arguments: Values) -> Tensors: ...
+
+    def declared_shape(self, argument: str) -> DeclaredShape:
+        """What the program says of an argument of this op. It may know extents that the graph does not."""
 
 
 def _integers(value: Any) -> Array:

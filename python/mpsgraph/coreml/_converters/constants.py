@@ -142,6 +142,13 @@ def random_categorical(
     weights = (
         mg.nn.softmax(weights, axis=-1) if choose({"logits": True, "probs": False}, mode, "mode") else weights
     )
-    bounds = mg.cumulative_sum(weights, axis=-1)[..., None, :]
-    draws = random_uniform(context, [*_ops.extents(x)[:-1], size, 1], seed=seed) * bounds[..., -1:]
-    return mg.count_nonzero(bounds[..., :-1] <= draws, axis=-1)
+    bounds = mg.cumulative_sum(weights, axis=-1)
+    *rows, classes = _ops.extents(x)
+    draws = random_uniform(context, [*rows, size], seed=seed) * bounds[..., -1:]
+    # A binary search, since comparing each draw with each bound takes their product in memory.
+    found = context.graph.full([*rows, size], 0, mg.int64)
+    for bit in reversed(range(classes.bit_length() if isinstance(classes, int) else 31)):
+        trial = mg.minimum(found + (1 << bit), classes - 1)
+        below = mg.take_along_axis(bounds, mg.maximum(trial - 1, 0), axis=-1)
+        found = mg.where(below <= draws, trial, found)
+    return found

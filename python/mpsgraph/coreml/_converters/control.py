@@ -90,7 +90,9 @@ def list_gather(ls: Tensor, indices: Tensor) -> Tensor:
 
 @converts()
 def list_scatter(ls: Tensor, indices: Tensor, value: Tensor) -> Tensor:
-    missing = mg.maximum(mg.max(indices) + 1 - _ops.extent(ls, 0), 0)
+    # The -1 gives a maximum when there are no indices.
+    last = mg.max(_ops.pad(indices, [1], [0], value=-1))
+    missing = mg.maximum(last + 1 - _ops.extent(ls, 0), 0)
     grown = _ops.pad(ls, [0] * ls.ndim, [missing, *[0] * (ls.ndim - 1)])
     return mg.scatter_nd(grown, indices[:, None], value)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import mpsgraph as mg
-from mpsgraph import Tensor
+from mpsgraph import Tensor, _ops
 
 from .._program import numpy_dtype
 from .._registry import Context, choose, converts
@@ -28,7 +28,6 @@ _BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "floor_div": mg.floor_divide,
     "mod": mg.remainder,
     "mul": mg.multiply,
-    "real_div": mg.divide,
     "sub": mg.subtract,
 }
 
@@ -36,6 +35,16 @@ _BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 def per_channel(values: Tensor, x: Tensor) -> Tensor:
     """One value for each channel, shaped and cast to combine with x."""
     return mg.reshape(mg.astype(values, x.dtype), (-1, *[1] * (x.ndim - 2)))
+
+
+def is_float(x: Tensor) -> bool:
+    return "float" in x.dtype.name
+
+
+def _plus_epsilon(x: Tensor, epsilon: float, negligible: float) -> Tensor:
+    """In float32 when float16 would lose an epsilon that keeps the op's result finite."""
+    is_lost = x.dtype == mg.float16 and negligible < epsilon < 2**-14
+    return (mg.astype(x, mg.float32) if is_lost else x) + epsilon
 
 
 @converts(*_UNARY)
@@ -46,6 +55,13 @@ def unary(context: Context, x: Tensor) -> Tensor:
 @converts(*_BINARY)
 def binary(context: Context, x: Tensor, y: Tensor) -> Tensor:
     return _BINARY[context.operation.op](x, y)
+
+
+@converts()
+def real_div(context: Context, x: Tensor, y: Tensor) -> Tensor:
+    # A float32 quotient would round integers above 2^24.
+    is_whole = "int" in context.operation.results[0].type.element
+    return _ops.trunc_divide(x, y) if is_whole else x / y
 
 
 @converts()
@@ -65,17 +81,17 @@ def clip(x: Tensor, alpha: float, beta: float) -> Tensor:
 
 @converts()
 def inverse(x: Tensor, epsilon: float = 1e-4) -> Tensor:
-    return 1 / (x + epsilon)
+    return 1 / _plus_epsilon(x, epsilon, 2**-16)
 
 
 @converts()
 def log(x: Tensor, epsilon: float = 1e-45) -> Tensor:
-    return mg.log(x + epsilon)
+    return mg.log(_plus_epsilon(x, epsilon, 0))
 
 
 @converts()
 def rsqrt(x: Tensor, epsilon: float = 1e-12) -> Tensor:
-    return 1 / mg.sqrt(x + epsilon)
+    return 1 / mg.sqrt(_plus_epsilon(x, epsilon, 2**-32))
 
 
 @converts()

@@ -10,50 +10,66 @@ import numpy as np
 import mpsgraph as mg
 from mpsgraph import Tensor, _ops
 
-from .._registry import Extent, Extents, choose, converts
-from .layout import is_known
+from .._registry import Context, Extent, Extents, choose, converts
+from .elementwise import is_float
+from .layout import at_least, kept_if_zero
 
-# Where output i of m falls among n inputs, by sampling mode.
-_GRIDS: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
-    "DEFAULT": lambda i, n, m: i * n / m,
-    "STRICT_ALIGN_CORNERS": lambda i, n, m: i * (n - 1) / mg.maximum(m - 1, 1),
-    "ALIGN_CORNERS": lambda i, n, m: mg.where(m == 1, (n - 1) / 2, i * (n - 1) / mg.maximum(m - 1, 1)),
-    "OFFSET_CORNERS": lambda i, n, m: (i + 0.5) * mg.maximum(n - 1, 1) / m,
-    "UNALIGN_CORNERS": lambda i, n, m: (i + 0.5) * n / m - 0.5,
+# Where output i of m falls among n inputs, by sampling mode. It is a fraction of two integers, so that no
+# rounding can move it to another pixel.
+_GRIDS: dict[str, Callable[[Tensor, Extent, Extent], tuple[Tensor, Extent]]] = {
+    "DEFAULT": lambda i, n, m: (i * n, m),
+    "STRICT_ALIGN_CORNERS": lambda i, n, m: (i * (n - 1), at_least(m - 1, 1)),
+    # A single output is in the middle.
+    "ALIGN_CORNERS": lambda i, n, m: ((2 * i + at_least(2 - m, 0)) * (n - 1), 2 * at_least(m - 1, 1)),
+    "OFFSET_CORNERS": lambda i, n, m: ((2 * i + 1) * at_least(n - 1, 1), 2 * m),
+    "UNALIGN_CORNERS": lambda i, n, m: ((2 * i + 1) * n - m, 2 * m),
 }
-
-
-def _as_float(x: Tensor, extent: Extent) -> Tensor:
-    return x.graph.constant(float(extent)) if isinstance(extent, int) else mg.astype(extent, mg.float32)
 
 
 def _resize_linear(x: Tensor, sizes: Extents, sampling_mode: str) -> Tensor:
     grid = choose(_GRIDS, sampling_mode, "sampling mode")
-    for axis, size in enumerate(sizes, -len(sizes)):
-        count = _as_float(x, _ops.extent(x, axis))
-        places = grid(mg.astype(x.graph.arange(size), mg.float32), count, _as_float(x, size))
-        places = mg.clip(places, 0, count - 1)
-        below = mg.floor(places)
-        first, second = (mg.take(x, mg.astype(i, mg.int64), axis=axis) for i in (below, mg.ceil(places)))
-        x = first + (second - first) * mg.reshape(
-            mg.astype(places - below, x.dtype), (-1, *[1] * (-axis - 1))
-        )
+    x = x if is_float(x) else mg.astype(x, mg.float32)
+    for axis, size in _shrinking_first(x, sizes):
+        count = _ops.extent(x, axis)
+        places, unit = grid(x.graph.arange(size), count, size)
+        places = mg.clip(places, 0, (count - 1) * unit)
+        first, second = (mg.take(x, i // unit, axis=axis) for i in (places, places + (unit - 1)))
+        fraction = mg.astype(mg.astype(places % unit, mg.float32) / unit, x.dtype)
+        x = first + (second - first) * mg.reshape(fraction, (-1, *[1] * (-axis - 1)))
     return x
 
 
-def _resize_nearest(x: Tensor, sizes: Extents) -> Tensor:
-    for axis, size in enumerate(sizes, -len(sizes)):
-        x = mg.take(x, x.graph.arange(size) * _ops.extent(x, axis) // size, axis=axis)
+def _resize_nearest(x: Tensor, sizes: Extents, *, centred: bool) -> Tensor:
+    """Each output takes the input under its centre, or else under its leading edge."""
+    for axis, size in _shrinking_first(x, sizes):
+        places = (2 * x.graph.arange(size) + int(centred)) * _ops.extent(x, axis)
+        x = mg.take(x, places // (2 * size), axis=axis)
     return x
 
 
-def _scaled(x: Tensor, *factors: float) -> Extents:
-    return [
-        math.floor(np.float32(factor) * extent)
-        if isinstance(extent, int)
-        else mg.astype(_as_float(x, extent) * factor, mg.int64)
-        for extent, factor in zip(_ops.extents(x)[-2:], factors, strict=True)
-    ]
+def _shrinking_first(x: Tensor, sizes: Extents) -> list[tuple[int, Extent]]:
+    """The last axes with their new sizes, in an order that keeps what lies between them small."""
+
+    def may_grow(step: tuple[int, Extent]) -> bool:
+        extent, size = x.shape[step[0]], step[1]
+        return not (isinstance(extent, int) and isinstance(size, int) and size < extent)
+
+    return sorted(enumerate(sizes, -len(sizes)), key=may_grow)
+
+
+def _scaled(context: Context, x: Tensor, *factors: float) -> Extents:
+    """The declared sizes come first, because a product near a whole number may round either way."""
+    declared = context.operation.results[0].type.shape or (None, None)
+    sizes: Extents = []
+    for size, extent, factor in zip(declared[-2:], _ops.extents(x)[-2:], factors, strict=True):
+        if isinstance(extent, int):
+            product = math.floor(np.float32(factor) * extent)
+            sizes.append(size if isinstance(size, int) and abs(size - product) == 1 else product)
+        elif float(factor).is_integer():
+            sizes.append(extent * int(factor))
+        else:
+            sizes.append(mg.astype(mg.astype(extent, mg.float32) * factor, mg.int64))
+    return sizes
 
 
 @converts()
@@ -65,18 +81,19 @@ def resize_bilinear(
 
 @converts()
 def resize_nearest_neighbor(x: Tensor, target_size_height: Extent, target_size_width: Extent) -> Tensor:
-    return _resize_nearest(x, [target_size_height, target_size_width])
+    return _resize_nearest(x, [target_size_height, target_size_width], centred=True)
 
 
 @converts()
 def upsample_nearest_neighbor(
-    x: Tensor, scale_factor_height: float = 1, scale_factor_width: float = 1
+    context: Context, x: Tensor, scale_factor_height: float = 1, scale_factor_width: float = 1
 ) -> Tensor:
-    return _resize_nearest(x, _scaled(x, scale_factor_height, scale_factor_width))
+    return _resize_nearest(x, _scaled(context, x, scale_factor_height, scale_factor_width), centred=False)
 
 
 @converts()
 def upsample_bilinear(
+    context: Context,
     x: Tensor,
     scale_factor_height: float = 1,
     scale_factor_width: float = 1,
@@ -84,7 +101,7 @@ def upsample_bilinear(
     half_pixel_centers: bool = True,
 ) -> Tensor:
     mode = "STRICT_ALIGN_CORNERS" if align_corners else "UNALIGN_CORNERS" if half_pixel_centers else "DEFAULT"
-    return _resize_linear(x, _scaled(x, scale_factor_height, scale_factor_width), mode)
+    return _resize_linear(x, _scaled(context, x, scale_factor_height, scale_factor_width), mode)
 
 
 @converts()
@@ -95,13 +112,11 @@ def resize(
     interpolation_mode: str = "LINEAR",
     sampling_mode: str = "DEFAULT",
 ) -> Tensor:
-    sizes = [
-        _ops.extent(x, axis) if is_known(shape[axis], 0) else shape[axis] for axis in range(-resized_dims, 0)
-    ]
+    sizes = [kept_if_zero(shape[axis], _ops.extent(x, axis)) for axis in range(-resized_dims, 0)]
     if choose({"LINEAR": True, "NEAREST_NEIGHBOR": False}, interpolation_mode, "interpolation"):
         return _resize_linear(x, sizes, sampling_mode)
     choose({"DEFAULT": None}, sampling_mode, "nearest-neighbour sampling mode")
-    return _resize_nearest(x, sizes)
+    return _resize_nearest(x, sizes, centred=True)
 
 
 def _reflect(places: Tensor, low: float, high: Tensor) -> Tensor:
@@ -118,7 +133,12 @@ def resample(
     padding_value: float,
     coordinates_mode: str,
     align_corners: bool,
+    coordinates_format: str = "xy",
+    coordinates_type: str = "absolute",
 ) -> Tensor:
+    # Core ML's compiler writes these two out; coremltools has no way to give them other values.
+    choose({"xy": None}, coordinates_format, "coordinates format")
+    choose({"absolute": None}, coordinates_type, "coordinates type")
     nearest = choose({"nearest": True, "bilinear": False}, sampling_mode, "sampling mode")
     margin = choose(
         {"constant": None, "border": None, "reflection": 0, "symmetric": 0.5}, padding_mode, "padding"

@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import mpsgraph as mg
 from mpsgraph import Tensor, _ops
 
 from .._registry import Context, Extent, Extents, Ints, choose, converts
+from .elementwise import is_float
 from .layout import is_known
 
 _FAR = (1 << 63) - 1
-_REDUCTIONS = {
-    "update": "none",
-    "add": "add",
-    "sub": "add",
-    "mul": "mul",
-    "div": "mul",
-    "max": "max",
-    "min": "min",
-}
+_REDUCTIONS = {"update": "none", "add": "add", "sub": "add", "mul": "mul", "max": "max", "min": "min"}
 
 
 def _bounds(
@@ -80,7 +75,12 @@ def slice_by_size(x: Tensor, begin: Extents, size: Extents) -> Tensor:
         (rest if length < 0 else length) if isinstance(length, int) else mg.where(length < 0, rest, length)
         for length, rest in zip(size, rests, strict=True)
     ]
-    return mg.dynamic_slice(x, starts, sizes)
+    if 0 not in x.shape:
+        return mg.dynamic_slice(x, starts, sizes)
+    # No block fits in an empty tensor, but this may be the body of a loop that never runs.
+    for axis, (start, length) in enumerate(zip(starts, sizes, strict=True)):
+        x = mg.take(x, x.graph.arange(length) + start, axis=axis)
+    return x
 
 
 @converts()
@@ -101,10 +101,12 @@ def slice_update(
             update = mg.expand_dims(update, axis=axis)
     if all(step == 1 for step in steps):
         return mg.update_slice(x, update, starts)
-    flat = mg.reshape(x, (-1,))
-    places = mg.reshape(context.graph.arange(_ops.extent(flat, 0), dtype=mg.int64), _ops.extents(x))
-    places = mg.reshape(_ops.slice_axes(places, starts, ends, range(x.ndim), steps), (-1, 1))
-    return mg.reshape(mg.scatter_nd(flat, places, mg.reshape(update, (-1,))), _ops.extents(x))
+    places = context.graph.constant(0, mg.int64)
+    for extent, first, stop, step in zip(_ops.extents(x), starts, ends, steps, strict=True):
+        chosen = _ops.slice_axes(context.graph.arange(extent), [first], [stop], [0], [step])
+        places = places[..., None] * extent + chosen
+    flat = mg.scatter_nd(mg.reshape(x, (-1,)), mg.reshape(places, (-1, 1)), mg.reshape(update, (-1,)))
+    return mg.reshape(flat, _ops.extents(x))
 
 
 @converts()
@@ -131,17 +133,22 @@ def gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0, validate_indices:
     return mg.gather_nd(x, indices, batch_dims=batch_dims)
 
 
-def _combining(updates: Tensor, mode: str) -> tuple[Tensor, str]:
-    adjusted = -updates if mode == "sub" else 1 / updates if mode == "div" else updates
-    return adjusted, choose(_REDUCTIONS, mode, "mode")
+def _scattered(
+    scatter: Callable[[Tensor, Tensor, str], Tensor], data: Tensor, updates: Tensor, mode: str
+) -> Tensor:
+    if mode != "div":
+        return scatter(data, -updates if mode == "sub" else updates, choose(_REDUCTIONS, mode, "mode"))
+    # Multiplying by reciprocals would fail for integers, and overflow in half precision.
+    wide = mg.float32 if data.dtype == mg.float16 else data.dtype if is_float(data) else mg.int64
+    divisors = scatter(data.graph.full(_ops.extents(data), 1, wide), mg.astype(updates, wide), "mul")
+    return data / divisors if is_float(data) else _ops.trunc_divide(data, divisors)
 
 
 @converts()
 def scatter_nd(
     data: Tensor, indices: Tensor, updates: Tensor, mode: str = "add", validate_indices: bool = False
 ) -> Tensor:
-    updates, reduction = _combining(updates, mode)
-    return mg.scatter_nd(data, indices, updates, reduction=reduction)
+    return _scattered(lambda x, new, how: mg.scatter_nd(x, indices, new, reduction=how), data, updates, mode)
 
 
 @converts()
@@ -166,8 +173,9 @@ def scatter_along_axis(
     mode: str = "add",
     validate_indices: bool = False,
 ) -> Tensor:
-    updates, reduction = _combining(updates, mode)
-    return _ops.scatter_elements(data, indices, updates, axis, reduction)
+    return _scattered(
+        lambda x, new, how: _ops.scatter_elements(x, indices, new, axis, how), data, updates, mode
+    )
 
 
 @converts()

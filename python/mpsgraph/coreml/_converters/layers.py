@@ -12,6 +12,8 @@ from mpsgraph import Tensor, _ops
 
 from .._registry import Context, Ints, Tensors, choose, converts
 from .._values import Quantized, as_tensor
+from .elementwise import is_float
+from .layout import at_least
 
 
 def _like(x: Tensor, weight: Tensor | None) -> Tensor | None:
@@ -47,7 +49,7 @@ def linear(x: Tensor, weight: Any, bias: Tensor | None = None) -> Tensor:
     if _can_stay_packed(weight):
         return _packed_linear(x, weight, _like(x, bias))
     dense = mg.astype(as_tensor(x.graph, weight), x.dtype)
-    if "float" in x.dtype.name:
+    if is_float(x):
         return _ops.linear(x, dense, _like(x, bias), transposed=True)
     return mg.matmul(x, mg.matrix_transpose(dense)) + (0 if bias is None else bias)
 
@@ -121,7 +123,7 @@ def conv_transpose(
     if isinstance(pads, str):
         inputs = zip(_ops.extents(x)[2:], strides or ones, strict=True)
         sizes = output_shape[2:] if output_shape else [extent * stride for extent, stride in inputs]
-        excess = [_at_least_zero(extent - size) for extent, size in zip(extents, sizes, strict=True)]
+        excess = [at_least(extent - size, 0) for extent, size in zip(extents, sizes, strict=True)]
         before = [(total + (pads == "same_lower")) // 2 for total in excess]
     else:
         pads = pads or [0] * (2 * len(ones))
@@ -135,10 +137,6 @@ def conv_transpose(
     after = [size + start - extent for size, start, extent in zip(sizes, before, extents, strict=True)]
     result = _ops.pad(whole, [0, 0, *(-start for start in before)], [0, 0, *after])
     return result if bias is None else result + mg.reshape(mg.astype(bias, x.dtype), (-1, *ones))
-
-
-def _at_least_zero(extent: Any) -> Any:
-    return max(extent, 0) if isinstance(extent, int) else mg.maximum(extent, 0)
 
 
 @converts("avg_pool", "l2_pool", "max_pool")

@@ -15,6 +15,18 @@ def is_known(extent: Extent, value: int) -> bool:
     return isinstance(extent, int) and extent == value
 
 
+def at_least(extent: Extent, lowest: int) -> Extent:
+    return max(extent, lowest) if isinstance(extent, int) else mg.maximum(extent, lowest)
+
+
+def kept_if_zero(extent: Extent, kept: Extent) -> Extent:
+    if isinstance(extent, int):
+        return extent or kept
+    # One that comes from a shape stays as it is, so that the graph still knows what it equals.
+    from_shape = (_ops.known_elements(extent) or [None])[0] is not None
+    return extent if from_shape else mg.where(extent == 0, kept, extent)
+
+
 @converts()
 def shape(x: Tensor) -> Tensor:
     return mg.shape(x)
@@ -26,7 +38,9 @@ def reshape(context: Context, x: Tensor, shape: Extents) -> Tensor:
     kept = _ops.extents(x)
     if context.opset >= 17:
         kept = [*[1] * len(shape), *kept][len(kept) :]
-    return mg.reshape(x, [kept[i] if is_known(extent, 0) else extent for i, extent in enumerate(shape)])
+    return mg.reshape(
+        x, [kept_if_zero(extent, kept[i]) if i < len(kept) else extent for i, extent in enumerate(shape)]
+    )
 
 
 @converts()
@@ -52,11 +66,20 @@ def expand_dims(x: Tensor, axes: Ints) -> Tensor:
 
 
 @converts()
-def squeeze(x: Tensor, axes: Ints | None = None) -> Tensor:
-    # As in PyTorch, a listed axis stays when it is known to be longer.
-    if axes is None:
-        return mg.squeeze(x, axis=tuple(axis for axis, extent in enumerate(x.shape) if extent == 1))
-    return mg.squeeze(x, axis=tuple(a for a in axes if x.shape[a] == 1 or not isinstance(x.shape[a], int)))
+def squeeze(context: Context, x: Tensor, axes: Ints | None = None) -> Tensor:
+    declared, result = context.declared_shape("x"), context.operation.results[0].type.shape
+    extents = [
+        size if isinstance(size, int) else stated
+        for size, stated in zip(x.shape, declared or x.shape, strict=True)
+    ]
+    # As in PyTorch, a listed axis stays when it is longer than 1.
+    listed = range(x.ndim) if axes is None else [range(x.ndim)[axis] for axis in axes]
+    ones = [axis for axis in listed if extents[axis] == 1]
+    unknown = [axis for axis in listed if not isinstance(extents[axis], int)]
+    # The declared rank tells whether the program takes the unknown extents for 1.
+    if axes is not None if result is None else len(result) < x.ndim - len(ones):
+        return mg.squeeze(x, axis=(*ones, *unknown))
+    return mg.squeeze(x, axis=tuple(ones))
 
 
 @converts()

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import mpsgraph as mg
-from mpsgraph import Tensor, UnsupportedError, _ops
+from mpsgraph import Tensor, _ops
 
 from .._registry import Tensors, choose, converts
 from .elementwise import sigmoid_hard
+from .layout import is_known
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "linear": lambda x: x,
@@ -37,16 +38,21 @@ def _gates(x: Tensor, count: int) -> Tensors:
 def _scan(
     cell: Callable[..., Tensors], inputs: Tensor, state: Tensors, direction: str, every_step: bool
 ) -> Tensors:
-    """The outputs, then the final state. `cell(input, *state)` gives the next state, output first."""
+    """The outputs in the order that they are made, then the final state.
+
+    `cell(input, *state)` gives the next state, output first.
+    """
     backwards = choose({"forward": False, "reverse": True}, direction, "direction")
     steps = _ops.extent(inputs, 0)
 
     def body(i: Tensor, values: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         step = steps - 1 - i if backwards else i
         following = cell(mg.take(inputs, step, axis=0), *values[1:])
-        return mg.update_slice(values[0], following[0][None], [step if every_step else 0, 0, 0]), *following
+        return mg.update_slice(values[0], following[0][None], [i if every_step else 0, 0, 0]), *following
 
     outputs = inputs.graph.full([steps if every_step else 1, *_ops.extents(state[0])], 0, inputs.dtype)
+    if is_known(steps, 0):
+        return [outputs, *state]
     return list(mg.for_loop(steps, body, (outputs, *state)))
 
 
@@ -81,9 +87,8 @@ def gru(
     recurrent_activation: str = "sigmoid",
     activation: str = "tanh",
     reset_after: bool = False,
+    input_bias: Tensor | None = None,
 ) -> Tensors:
-    if reset_after:
-        raise UnsupportedError("reset_after is not supported")
     gate, activate = _activations(recurrent_activation, activation)
     size = _ops.extent(weight_hh, 1)
     for_reset, for_new, for_update = (weight_hh[i * size : (i + 1) * size] for i in range(3))
@@ -93,7 +98,17 @@ def gru(
         reset, update = gate(reset + _project(hidden, for_reset)), gate(update + _project(hidden, for_update))
         return [(1 - update) * activate(new + _project(reset * hidden, for_new)) + update * hidden]
 
-    return _scan(cell, _project(x, weight_ih, bias), [initial_h], direction, output_sequence)
+    def cell_resetting_after(projected: Tensor, hidden: Tensor) -> Tensors:
+        """PyTorch's form, in which `bias` belongs to the recurrent product."""
+        inputs, recurrent = _gates(projected, 3), _gates(_project(hidden, weight_hh, bias), 3)
+        reset, update = gate(inputs[0] + recurrent[0]), gate(inputs[2] + recurrent[2])
+        return [(1 - update) * activate(inputs[1] + reset * recurrent[1]) + update * hidden]
+
+    projected = _project(x, weight_ih, None if reset_after else bias)
+    projected = projected if input_bias is None else projected + input_bias
+    return _scan(
+        cell_resetting_after if reset_after else cell, projected, [initial_h], direction, output_sequence
+    )
 
 
 @converts()
@@ -140,4 +155,6 @@ def lstm(
     backward = run(
         "reverse", [h_back, c_back], _project(x, weight_ih_back, bias_back), weight_hh_back, peephole_back
     )
+    # Unlike a layer that only runs in reverse, this half has each output at its input's step.
+    backward[0] = mg.flip(backward[0], axis=0)
     return [mg.concat(pair, axis=-1) for pair in zip(forward, backward, strict=True)]

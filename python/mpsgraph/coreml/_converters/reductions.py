@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,12 +12,21 @@ from mpsgraph import Tensor, _ops
 from .._program import Literal
 from .._registry import Context, Extent, Ints, Tensors, converts
 from .._values import literal_content
-from .elementwise import per_channel
+from .elementwise import is_float, per_channel
 
 
 def _widened(x: Tensor) -> Tensor:
-    """Squares and exponentials overflow in half precision long before the result does."""
-    return mg.astype(x, mg.float32) if x.dtype == mg.float16 else x
+    """Squares and exponentials overflow in half precision, or in integers, long before the result does."""
+    return mg.astype(x, mg.float32) if x.dtype == mg.float16 or not is_float(x) else x
+
+
+def _mean(x: Tensor, **over: Any) -> Tensor:
+    if is_float(x):
+        return mg.mean(x, **over)
+    # Integers stay exact, which they would not in float32.
+    axes = range(x.ndim) if over["axis"] is None else over["axis"]
+    count = math.prod(_ops.extent(x, axis) for axis in axes)
+    return _ops.trunc_divide(mg.sum(mg.astype(x, mg.int64), **over), count)
 
 
 def _log_sum_exp(x: Tensor, **over: Any) -> Tensor:
@@ -26,11 +36,12 @@ def _log_sum_exp(x: Tensor, **over: Any) -> Tensor:
 
 
 _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
-    **{f"reduce_{name}": getattr(mg, name) for name in ("max", "mean", "min", "prod", "sum")},
+    **{f"reduce_{name}": getattr(mg, name) for name in ("max", "min", "prod", "sum")},
     "reduce_l1_norm": lambda x, **over: mg.sum(mg.abs(x), **over),
     "reduce_l2_norm": lambda x, **over: mg.sqrt(mg.sum(mg.square(_widened(x)), **over)),
     "reduce_log_sum": lambda x, **over: mg.log(mg.sum(_widened(x), **over)),
     "reduce_log_sum_exp": _log_sum_exp,
+    "reduce_mean": _mean,
     "reduce_sum_square": lambda x, **over: mg.sum(mg.square(x), **over),
 }
 
@@ -146,5 +157,6 @@ def local_response_norm(
 ) -> Tensor:
     extents = _ops.extents(x)
     squares = mg.reshape(mg.square(_widened(x)), [extents[0], 1, extents[1], -1])
+    # An even window has one more channel before than after, as in PyTorch and Metal Performance Shaders.
     means = _ops.avg_pool(squares, [size, 1], pads=[size // 2, 0, (size - 1) // 2, 0], count_include_pad=True)
     return x / (k + alpha * mg.reshape(means, extents)) ** beta

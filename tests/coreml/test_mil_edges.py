@@ -1,0 +1,185 @@
+"""MIL's ops where rounding, an empty tensor or an extent that only a run knows could go wrong."""
+
+import re
+
+import numpy as np
+import pytest
+
+import mpsgraph as mg
+from mpsgraph import coreml
+
+
+def program(inputs, body, results="y"):
+    """`fp32[2, ?]` is short for a tensor type."""
+    text = f"program(1.3) {{ func main<ios18>({inputs}) {{ {body} }} -> ({results}); }}"
+    return coreml.from_text(re.sub(r"\b(fp\d+|int\d+|bool)(\[[^]]*])", r"tensor<\1, \2>", text))
+
+
+def run(graph, device, *feeds, **options):
+    return np.asarray(graph.compile(device=device, **options)(*feeds)["y"])
+
+
+def resize(mode):
+    return program(
+        "fp32[1, 1, ?] x, int32[1] size",
+        f"""fp32[1, 1, ?] y = resize(x = x, shape = size, resized_dims = uint32(1),
+            interpolation_mode = string("{mode}"));""",
+    )
+
+
+@pytest.mark.parametrize(
+    ("count", "size", "expected"), [(2, 3, [0, 1, 1]), (6, 3, [1, 3, 5]), (3, 0, [0, 1, 2])]
+)
+def test_a_nearest_tie_goes_up_and_a_fed_zero_keeps_the_extent(device, count, size, expected):
+    x = np.arange(count, dtype=np.float32)[None, None]
+    assert run(resize("NEAREST_NEIGHBOR"), device, x, [size]).ravel().tolist() == expected
+
+
+def test_a_long_linear_resize_keeps_its_fractions(device):
+    count, size = 100_003, 70_001
+    x = np.arange(count, dtype=np.float32) % 2
+    expected = np.interp(np.arange(size) * count / size, np.arange(count), x)
+    np.testing.assert_allclose(
+        run(resize("LINEAR"), device, x[None, None], [size]).ravel(), expected, atol=1e-6
+    )
+
+
+def test_upsampling_has_the_declared_size():
+    # 10 * float32(0.7) is 7 in float32, and just below it in float64.
+    for size in (6, 7):
+        body = f"fp32[1, 1, {size}] y = upsample_nearest_neighbor(x = x, scale_factor_width = fp32(0.7));"
+        assert program("fp32[1, 1, 10] x", body).outputs["y"].shape == (1, 1, size)
+
+
+RESAMPLE = """fp32[1, 1, 1, 1] y = resample(x = x, coordinates = at, sampling_mode = string("bilinear"),
+    padding_mode = string("border"), padding_value = fp32(0), coordinates_mode = string("unnormalized"),
+    align_corners = bool(true), coordinates_format = string("xy"), coordinates_type = string("absolute"));"""
+
+
+def test_the_arguments_that_the_compiler_adds(device):
+    inputs = "fp32[1, 1, 2, 2] x, fp32[1, 1, 1, 2] at"
+    assert run(program(inputs, RESAMPLE), device, [[[[0, 2], [10, 12]]]], [[[[0.5, 1]]]]).item() == 11
+    with pytest.raises(mg.UnsupportedError, match="coordinates format 'yx'"):
+        program(inputs, RESAMPLE.replace("xy", "yx"))
+
+
+def test_a_fed_zero_keeps_an_extent_in_reshape(device):
+    graph = program("fp32[2, 3, 4] x, int32[3] shape", "fp32[?, ?, ?] y = reshape(x = x, shape = shape);")
+    assert run(graph, device, np.ones((2, 3, 4)), [0, -1, 2]).shape == (2, 6, 2)
+
+
+def test_squeeze_sees_declared_extents(device):
+    body = "fp32[1, 5] padded = pad(x = x, pad = widths); fp32[5] y = squeeze(x = padded);"
+    assert run(
+        program("fp32[1, 3] x, int32[4] widths", body), device, [[1, 2, 3]], [0, 0, 1, 1]
+    ).tolist() == [0, 1, 2, 3, 0]
+
+
+@pytest.mark.parametrize("axes", ["", ", axes = int32[2]([0, 1])"])
+def test_squeeze_follows_the_declared_rank(device, axes):
+    keeping = program("fp32[?, 1, 3] x", f"fp32[?, 3] y = squeeze(x = x{axes});")
+    assert run(keeping, device, np.ones((2, 1, 3))).shape == (2, 3)
+    dropping = program("fp32[?, 1, 3] x", f"fp32[3] y = squeeze(x = x{axes});")
+    assert run(dropping, device, np.ones((1, 1, 3))).shape == (3,)
+    with pytest.raises(mg.ShapeError):
+        run(dropping, device, np.ones((2, 1, 3)))
+
+
+@pytest.mark.parametrize(
+    ("sliced", "count", "expected"),
+    [
+        ("slice_by_index(x = x, begin = i, end = next)", 3, 6),
+        ("slice_by_index(x = x, begin = int32[1]([0]), end = i)", 3, 4),
+        ("slice_by_size(x = x, begin = i, size = int32[1]([-1]))", 3, 14),
+        ("slice_by_size(x = x, begin = i, size = int32[1]([1]))", 3, 6),
+        ("slice_by_size(x = x, begin = i, size = int32[1]([1]))", 0, 0),
+        ("gather(x = x, indices = i)", 0, 0),
+    ],
+)
+@pytest.mark.parametrize("fixed", [False, True])
+def test_slices_by_a_loop_counter_and_loops_of_no_trips(device, sliced, count, expected, fixed):
+    graph = program(
+        f"fp32[{count if fixed else '?'}] x",
+        f"""int32[1] count = shape(x = x);
+        int32[1] last, fp32 y = while_loop(loop_vars = (int32[1]([0]), fp32(0)))
+            (int32[1] i, fp32 total) {{ bool[1] more = less(x = i, y = count); }} -> (more)
+            (int32[1] i, fp32 total) {{
+                int32[1] next = add(x = i, y = int32(1));
+                fp32[?] part = {sliced};
+                fp32 sum = reduce_sum(x = part);
+                fp32 larger = add(x = total, y = sum);
+            }} -> (next, larger);""",
+    )
+    assert run(graph, device, np.float32([1, 2, 3])[:count]) == expected
+
+
+@pytest.mark.parametrize("steps", ["0", "?"])
+def test_a_recurrent_layer_over_no_steps(device, steps):
+    graph = program(
+        f"fp32[{steps}, 1, 1] x",
+        f"""fp32[{steps}, 1, 1] all, fp32[1, 1] y = rnn(x = x, initial_h = fp32[1, 1]([5]),
+            weight_ih = fp32[1, 1]([1]), weight_hh = fp32[1, 1]([1]), output_sequence = bool(true));""",
+    )
+    assert run(graph, device, np.ones((0, 1, 1))).item() == 5
+
+
+@pytest.mark.parametrize("count", ["0", "?"])
+def test_scattering_nothing_into_a_list(device, count):
+    graph = program(
+        f"fp32[{count}, 2] x, int32[{count}] at",
+        """list<fp32[2], ?> made = make_list(init_length = int32(3), elem_shape = int32(2));
+        list<fp32[2], ?> filled = list_scatter(ls = made, indices = at, value = x);
+        int32 y = list_length(ls = filled);""",
+    )
+    assert run(graph, device, np.ones((0, 2)), []) == 3
+
+
+LARGE = 2**24 + 1
+
+
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        ("real_div(x = x, y = int32(1))", [LARGE, 3 * LARGE]),
+        ("reduce_mean(x = x, keep_dims = bool(true))", [2 * LARGE]),
+        (
+            'scatter(data = x, indices = int32[1]([1]), updates = int32[1]([3]), mode = string("div"))',
+            [LARGE, LARGE],
+        ),
+    ],
+)
+def test_integers_stay_exact(device, call, expected):
+    result = run(program("int32[2] x", f"int32[?] y = {call};"), device, [LARGE, 3 * LARGE])
+    np.testing.assert_array_equal(result, np.int32(expected), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("call", "x", "expected"),
+    [
+        ("rsqrt(x = x, epsilon = fp32(1e-8))", [0], [1e4]),
+        ("log(x = x, epsilon = fp32(1e-10))", [0], [np.log(1e-10)]),
+        ("reduce_l2_norm(x = x, keep_dims = bool(true))", [3000, 4000], [5000]),
+        (
+            'scatter(data = x, indices = int32[1]([0]), updates = fp16[1]([0x1p-17]), mode = string("div"))',
+            [0.125],
+            [2**14],
+        ),
+        ("layer_norm(x = x)", [60000] * 3, [0] * 3),
+        ("layer_norm(x = x)", [-60000, 60000], [-1, 1]),
+    ],
+)
+def test_half_precision_overflows_only_when_the_result_does(device, call, x, expected):
+    result = run(program("fp16[?] x", f"fp16[?] y = {call};"), device, x)
+    np.testing.assert_array_equal(result, np.float16(expected), strict=True)
+
+
+def test_many_draws_from_many_classes_make_no_table_of_both():
+    classes, draws = 1000, 900
+    graph = program(
+        f"fp32[1, {classes}] x",
+        f"""int32[1, {draws}] y = random_categorical(x = x, mode = string("probs"), size = int32({draws}),
+            seed = int32(1));""",
+    )
+    assert not re.search(f"{draws}x({classes}|{classes - 1})x", graph.dump())
+    likely = np.isin(np.arange(classes), [0, 511, 512, 999])
+    assert set(run(graph, "cpu", likely[None] / 4).ravel()) == {0, 511, 512, 999}
