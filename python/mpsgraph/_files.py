@@ -150,7 +150,8 @@ def _identify_file(path: Path) -> Format:
 def _identify_folder(path: Path) -> Format:
     if (path / "Manifest.json").is_file():
         return Format.COREML_PACKAGE
-    if (path / "model.mil").is_file():
+    # A compiled pipeline has a folder for each stage.
+    if (path / "model.mil").is_file() or any(path.glob("model[0-9]*/model.mil")):
         return Format.COREML_COMPILED
     if (path / "coremldata.bin").is_file():
         raise UnsupportedError(

@@ -8,6 +8,7 @@ import numpy as np
 
 from ._program import (
     Block,
+    Default,
     Function,
     Literal,
     Operation,
@@ -25,7 +26,12 @@ def read_function(program: Any, name: str | None) -> Function:
     function = program.functions[choose_function(list(program.functions), name, default)]
     # The targets are numbered as versions of the model specification, in which iOS 15 is 6.
     opset = int(function.opset_version or 6) + 9
-    return Function(opset, _Reader().block(function, function.inputs.values(), 0))
+    defaults = {
+        given.name: Default(given.default_value.item(0), given.default_value.shape)
+        for given in function.input_types
+        if getattr(given, "default_value", None) is not None
+    }
+    return Function(opset, _Reader().block(function, function.inputs.values(), 0), defaults)
 
 
 def _type(variable: Any) -> Type:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 import os
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import mpsgraph as mg
-from mpsgraph import FormatError
+from mpsgraph import FormatError, UnsupportedError
 from mpsgraph._files import (
     Format,
     checked_path,
@@ -22,12 +24,15 @@ from mpsgraph._tensor import is_true
 
 from . import _builder, _protobuf, _text
 from ._importer import import_function
+from ._pipeline import Stage, import_pipeline
 from ._program import choose_function
 from ._weights import BlobReader
 
 
 def load(path: str | os.PathLike[str], *, function: str | None = None, mmap: bool = True) -> mg.Graph:
-    """Reads an `.mlpackage`, `.mlmodelc` or `.mil`. Unlike `mpsgraph.load`, it can choose the function."""
+    """Reads an `.mlpackage`, `.mlmodelc` or `.mil`. Unlike `mpsgraph.load`, it can choose the function, or
+    one stage of a pipeline.
+    """
     path, mmap = Path(checked_path(path)), is_true(mmap)
     kind = identify(path)
     with reporting_path(path):
@@ -37,8 +42,7 @@ def load(path: str | os.PathLike[str], *, function: str | None = None, mmap: boo
             return _from_specification(path, function, mmap)
         if kind not in (Format.COREML_COMPILED, Format.MIL):
             raise FormatError("not a Core ML program")
-        file = path if kind is Format.MIL else path / "model.mil"
-        return _from_text(read_text(_checked_bytes(file)), BlobReader(file.absolute().parent, mmap), function)
+        return (_from_text_file if kind is Format.MIL else _from_compiled)(path, function, mmap)
 
 
 def from_text(
@@ -57,7 +61,7 @@ def from_program(program: Any, *, function: str | None = None) -> mg.Graph:
     """Converts a program from coremltools' MIL builder, or an `MLModel` that `coremltools.convert` gave."""
     if hasattr(program, "get_spec"):
         folder = Path(program.weights_dir).parent if program.weights_dir else None
-        return import_function(_protobuf.read_function(program.get_spec(), BlobReader(folder), function))
+        return _from_model(program.get_spec(), BlobReader(folder), function)
     if not hasattr(program, "functions"):
         raise TypeError(f"from_program takes a MIL program or an MLModel, not {type(program).__name__}")
     return import_function(_builder.read_function(program, function))
@@ -68,9 +72,51 @@ def _from_text(text: str, blobs: BlobReader, function: str | None) -> mg.Graph:
     return import_function(functions[choose_function(list(functions), function)])
 
 
+def _from_text_file(file: Path, function: str | None, mmap: bool) -> mg.Graph:
+    return _from_text(read_text(_checked_bytes(file)), BlobReader(file.absolute().parent, mmap), function)
+
+
+def _from_compiled(folder: Path, function: str | None, mmap: bool) -> mg.Graph:
+    if (folder / "model.mil").is_file():
+        return _from_text_file(folder / "model.mil", function, mmap)
+    stages: dict[str, Stage] = {}
+    while (stage := folder / f"model{len(stages)}").is_dir():
+        stages[stage.name] = partial(_from_compiled_stage, stage, mmap)
+    return import_pipeline(stages, _compiled_outputs(folder), function)
+
+
+def _from_compiled_stage(folder: Path, mmap: bool) -> mg.Graph:
+    if not (folder / "model.mil").is_file():
+        raise UnsupportedError("it is not an ML program")
+    return _from_text_file(folder / "model.mil", None, mmap)
+
+
+def _compiled_outputs(folder: Path) -> list[str]:
+    """The names in `metadata.json`, which Core ML does not need and so is often left out."""
+    with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
+        metadata = json.loads((folder / "metadata.json").read_bytes())
+        return [str(output["name"]) for output in metadata[0]["outputSchema"]]
+    return []
+
+
 def _from_specification(path: Path, function: str | None, mmap: bool) -> mg.Graph:
     model = _protobuf.parse_model(_checked_bytes(path))
-    return import_function(_protobuf.read_function(model, BlobReader(path.absolute().parent, mmap), function))
+    return _from_model(model, BlobReader(path.absolute().parent, mmap), function)
+
+
+def _from_model(model: Any, blobs: BlobReader, function: str | None) -> mg.Graph:
+    kind = _protobuf.kind_of(model)
+    if not kind.startswith("pipeline"):
+        return import_function(_protobuf.read_function(model, blobs, function))
+    pipeline = model.pipeline if kind == "pipeline" else getattr(model, kind).pipeline
+    names = [str(name) for name in pipeline.names]
+    if not len(names) == len(set(names)) == len(pipeline.models):
+        names = [f"model{i}" for i in range(len(pipeline.models))]
+    stages = {
+        name: partial(_from_model, stage, blobs, None)
+        for name, stage in zip(names, pipeline.models, strict=True)
+    }
+    return import_pipeline(stages, [output.name for output in model.description.output], function)
 
 
 def _checked_bytes(path: Path) -> bytes:

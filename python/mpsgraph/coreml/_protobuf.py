@@ -17,6 +17,7 @@ from mpsgraph._files import require_extra
 
 from ._program import (
     Block,
+    Default,
     Function,
     Literal,
     Operation,
@@ -52,22 +53,37 @@ def parse_model(data: bytes) -> Any:
     return model
 
 
-def read_function(model: Any, blobs: BlobReader, name: str | None) -> Function:
-    kind = model.WhichOneof("Type")
+def kind_of(model: Any) -> str:
+    kind: str | None = model.WhichOneof("Type")
     if kind is None:
         raise FormatError("the Core ML model is truncated or damaged: it has no body")
+    return kind
+
+
+def read_function(model: Any, blobs: BlobReader, name: str | None) -> Function:
+    kind = kind_of(model)
     if kind != "mlProgram":
-        raise UnsupportedError(
-            f'the Core ML model is a {kind}, not an ML program; convert it with convert_to="mlprogram"'
-        )
+        # Only a neural network has a newer form.
+        advice = '; convert it with convert_to="mlprogram"' if kind.startswith("neuralNetwork") else ""
+        raise UnsupportedError(f"the Core ML model is a {kind}, not an ML program{advice}")
     functions = model.mlProgram.functions
-    function = functions[choose_function(sorted(functions), name, model.description.defaultFunctionName)]
+    name = choose_function(sorted(functions), name, model.description.defaultFunctionName)
+    function = functions[name]
     opset = re.fullmatch(r"CoreML(\d{1,3})", str(function.opset))
     if not opset or function.opset not in function.block_specializations:
         raise FormatError(f"the function has no body for its opset, {function.opset!r}")
     body = _block(function.block_specializations[function.opset], blobs, 0)
     body.parameters = [_variable(parameter) for parameter in function.inputs]
-    return Function(int(opset[1]) + 10, body)
+    description = next((d for d in model.description.functions if d.name == name), model.description)
+    optional = [feature for feature in description.input if feature.type.isOptional]
+    return Function(
+        int(opset[1]) + 10, body, {str(f.name): _default(f.type.multiArrayType) for f in optional}
+    )
+
+
+def _default(array_type: Any) -> Default:
+    given = array_type.WhichOneof("defaultOptionalValue")
+    return Default(getattr(array_type, given) if given else 0, tuple(array_type.shape))
 
 
 def _block(block: Any, blobs: BlobReader, depth: int) -> Block:

@@ -18,6 +18,7 @@ from ._program import (
     NARROW_BITS,
     Array,
     Block,
+    Default,
     Function,
     Literal,
     Operation,
@@ -79,6 +80,22 @@ def _array(payload: Any, declared: Type) -> Array:
         if ((array < lowest) | (array >= lowest + (1 << bits))).any():
             raise FormatError(f"not every value is of type {element}")
     return array
+
+
+def _defaults(attributes: dict[str, Literal]) -> dict[str, Default]:
+    """The optional inputs, from a function's attributes."""
+    values, flexible = (
+        attributes.get(name, Literal([])).value
+        for name in ("CoreML_InputDefaultValues", "FlexibleShapeInformation")
+    )
+    try:
+        shapes = dict(dict(flexible).get("DefaultShapes", [])) if values else {}
+        return {
+            name: Default(_number(word, "fp32"), tuple(map(int, shapes.get(name, ()))))
+            for name, word in values
+        }
+    except (ValueError, TypeError, AttributeError, OverflowError):
+        raise FormatError("the default values or shapes of the inputs are malformed") from None
 
 
 class _Parser:
@@ -181,21 +198,24 @@ class _Parser:
             opset = re.fullmatch(r"(ios|coreml)(\d{1,3})", "".join(self._list("<", self._word)).lower())
             if not opset or name in functions:
                 self.fail("a function needs a name of its own and an opset, as in main<ios17>", position)
-            functions[name] = Function(int(opset[2]) + (0 if opset[1] == "ios" else 10), self._block(0))
+            body, attributes = self._block(0)
+            with self._located(position):
+                defaults = _defaults(attributes)
+            functions[name] = Function(int(opset[2]) + (0 if opset[1] == "ios" else 10), body, defaults)
             self._accept(";")
         return functions
 
-    def _block(self, depth: int) -> Block:
+    def _block(self, depth: int) -> tuple[Block, dict[str, Literal]]:
         with self._located():
             check_block_depth(depth)
         parameters = self._list("(", self._variable) if self._token == "(" else []
-        self._attributes()
+        attributes = self._attributes()
         self._expect("{")
         operations = []
         while not self._accept("}"):
             operations.append(self._operation(depth))
         self._expect("->")
-        return Block(parameters, operations, self._list("(", self._name))
+        return Block(parameters, operations, self._list("(", self._name)), attributes
 
     def _operation(self, depth: int) -> Operation:
         self._line += self._text.count("\n", self._counted, self.position)
@@ -216,7 +236,7 @@ class _Parser:
                 self._accept(",")
             if self._sees_word():
                 self._take()
-            operation.blocks.append(self._block(depth + 1))
+            operation.blocks.append(self._block(depth + 1)[0])
         self._expect(";")
         return operation
 
