@@ -89,7 +89,10 @@ class Fed:
 
 
 def check_node(device, op_type, *operands, outputs=1, opset=22, symbolic=False, tolerance=1e-4, **attributes):
-    """Runs one node against ONNX Runtime. `outputs` is a count, or a flag for each output."""
+    """Runs one node against ONNX Runtime. `outputs` is a count, or a flag for each output.
+
+    An attribute that shares its name with a parameter takes a trailing underscore.
+    """
     named = {f"in{index}_": x for index, x in enumerate((Fed(operands[0]), *operands[1:])) if x is not None}
     feeds = {name: np.asarray(x.value) for name, x in named.items() if isinstance(x, Fed)}
     constants = {name: x for name, x in named.items() if name not in feeds}
@@ -97,7 +100,7 @@ def check_node(device, op_type, *operands, outputs=1, opset=22, symbolic=False, 
     results = [f"out{index}" if wanted else "" for index, wanted in enumerate(flags)]
     names = [f"in{index}_" if x is not None else "" for index, x in enumerate(operands)]
     inputs = [declare(name, value, symbolic) for name, value in feeds.items()]
-    node = helper.make_node(op_type, names, results, **attributes)
+    node = helper.make_node(op_type, names, results, **{k.rstrip("_"): v for k, v in attributes.items()})
     model = make_model([node], inputs, filter(None, results), constants, opset)
     assert_matches_reference(model, device, feeds, tolerance=tolerance)
 

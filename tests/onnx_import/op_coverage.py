@@ -8,7 +8,7 @@ import node_cases
 import onnx
 
 from mpsgraph.coreml._registry import op_names as mil_op_names
-from mpsgraph.onnx._registry import CONVERTERS, MICROSOFT
+from mpsgraph.onnx._registry import CONVERTERS
 
 PAGE = Path(__file__).parents[2] / "docs" / "coverage.md"
 DEVICES = ("cpu", "metal", "cuda")
@@ -57,8 +57,14 @@ def render():
         row("**All**", "", [name for names in cases.values() for name in names]),
         row("Expanded", "", cases["Expanded"]),
         *(row(name, _how(schemas[name]), cases[name]) for name in sorted(schemas)),
-        "\n## ONNX Runtime's `com.microsoft` domain\n",
-        _names(name for domain, name in CONVERTERS if domain == MICROSOFT),
+        "\n## Other operators in the default domain\n",
+        "These are the experimental operators of opsets up to 9, and ONNX Runtime's additions.\n",
+        _names(name for domain, name in CONVERTERS if not domain and name not in schemas),
+        *(
+            f"\n## ONNX Runtime's `{wanted}` domain\n\n"
+            + _names(name for domain, name in CONVERTERS if domain == wanted)
+            for wanted in sorted({domain for domain, _ in CONVERTERS if domain})
+        ),
         "\n## Core ML\n",
         _names(mil_op_names()),
     ]

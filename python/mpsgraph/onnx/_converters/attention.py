@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import mpsgraph as mg
-from mpsgraph import Tensor, _ops
+from mpsgraph import FormatError, Tensor, _ops
 from mpsgraph.onnx._converters.common import (
+    Extent,
     along,
+    extent_tensor,
     positions,
-    static_extent,
     widen,
 )
 from mpsgraph.onnx._importer import Node
 from mpsgraph.onnx._registry import converts
 
 
-def split_heads(x: Tensor, heads: int) -> Tensor:
+def split_heads(x: Tensor, heads: Extent) -> Tensor:
     """From [batch, length, heads * features] to [batch, heads, length, features]."""
     batch, length, width = _ops.extents(x)
     return mg.permute_dims(mg.reshape(x, [batch, length, heads, width // heads]), (0, 2, 1, 3))
@@ -41,15 +42,62 @@ def summed(biases: Sequence[Tensor]) -> Tensor | None:
     return sum(biases[1:], biases[0]) if biases else None
 
 
-def attention_scores(query: Tensor, key: Tensor, scale: float | None) -> Tensor:
-    if scale is None:
-        scale = static_extent(query, -1, "the head size") ** -0.5
-    return widen(query) @ mg.matrix_transpose(for_each_query_head(widen(key), query)) * scale
+def fitted(x: Tensor, key: Tensor, fill: float = 0) -> Tensor:
+    """A mask or bias, padded or cropped to one column for each key."""
+    if _ops.dims(x)[-1] == _ops.dims(key)[2]:
+        return x
+    missing = _ops.extent(key, 2) - _ops.extent(x, -1)
+    return _ops.pad(x, [0] * x.ndim, [*[0] * (x.ndim - 1), missing], "constant", fill)
 
 
-def for_each_query_head(x: Tensor, query: Tensor) -> Tensor:
-    heads = _ops.extent(query, 1)
-    return mg.take(x, x.graph.arange(heads) // (heads // _ops.extent(x, 1)), axis=1)
+class AttentionSteps(NamedTuple):
+    """Attention's intermediate values. The first four are in the order of `qk_matmul_output_mode`."""
+
+    scores: Tensor
+    capped: Tensor
+    biased: Tensor
+    weights: Tensor
+    result: Tensor
+
+
+def attend_in_steps(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    bias: Tensor | None,
+    scale: float | None,
+    softcap: float = 0.0,
+    sink: Tensor | float | None = None,
+) -> AttentionSteps:
+    """Attention with what the fused op lacks. Rows that a bias of -inf hides from all may hold NaN."""
+    batch, heads, length, features = _ops.extents(query)
+    key_heads = _ops.extent(key, 1)
+
+    def product(rows: Tensor, matrices: Tensor) -> Tensor:
+        """Query heads that share a key head become more rows against it, so the cache is not repeated."""
+        shape = [batch, key_heads, heads // key_heads * length, _ops.extent(rows, 3)]
+        return mg.reshape(
+            mg.reshape(rows, shape) @ matrices, [batch, heads, length, _ops.extent(matrices, 3)]
+        )
+
+    scores = product(widen(query), mg.matrix_transpose(widen(key)))
+    scores = scores * (extent_tensor(query.graph, features, scores.dtype) ** -0.5 if scale is None else scale)
+    biased = capped = softcap * mg.tanh(scores / softcap) if softcap else scores
+    if bias is not None:
+        bias = bias[(None,) * (4 - bias.ndim)]
+        visible = bias != -math.inf
+        biased = mg.where(visible, capped + widen(bias), -math.inf)
+        value = mg.where(mg.any(visible, axis=(1, 2))[:, None, :, None], value, 0)
+    if sink is None:
+        weights = mg.nn.softmax(biased, axis=-1)
+    else:
+        # A sink is one more logit, which takes its share of the softmax and has no value.
+        logits = mg.concat([biased, mg.zeros_like(biased[..., :1]) + sink], axis=-1)
+        weights = mg.nn.softmax(logits, axis=-1)[..., :-1]
+    if bias is not None:
+        weights = mg.where(mg.any(visible, axis=-1, keepdims=True), weights, 0)
+    result = mg.astype(product(weights, widen(value)), query.dtype)
+    return AttentionSteps(scores, capped, biased, weights, result)
 
 
 def rotate(x: Tensor, cosine: Tensor, sine: Tensor, interleaved: int) -> Tensor:
@@ -108,8 +156,7 @@ def attention(
     softcap: float = 0.0,
     softmax_precision: int = 0,
 ) -> tuple[Any, ...]:
-    if softcap or node.wants(3) or value.dtype != query.dtype:
-        return tuple(node.expand())
+    is_fusable = not softcap and not node.wants(3) and value.dtype == query.dtype
     packed = query.ndim == 3
     if packed:
         query, key, value = (
@@ -122,16 +169,13 @@ def attention(
     biases, rules = [], []
     if mask is not None:
         mask = bias_from(mask, query.dtype) if mask.dtype == mg.bool else mg.astype(mask, query.dtype)
-        if _ops.dims(mask)[-1] != _ops.dims(key)[2]:
-            missing = _ops.extent(key, 2) - _ops.extent(mask, -1)
-            mask = _ops.pad(mask, [0] * mask.ndim, [*[0] * (mask.ndim - 1), missing], "constant", -math.inf)
-        biases.append(mask)
+        biases.append(fitted(mask, key, -math.inf))
     if past_key is not None:
         row = row + _ops.extent(past_key, 2)
     elif key_lengths is not None:
         row = row + along(key_lengths, 0, 4) - _ops.extent(query, 2)
         rules.append(column < along(key_lengths, 0, 4))
-    plainly_causal = bool(is_causal) and past_key is None and key_lengths is None
+    plainly_causal = is_fusable and bool(is_causal) and past_key is None and key_lengths is None
     if is_causal and not plainly_causal:
         rules.append(column <= row)
     if left_window_size >= 0:
@@ -139,5 +183,11 @@ def attention(
     if right_window_size >= 0:
         rules.append(column <= row + right_window_size)
     biases += [bias_from(rule, query.dtype) for rule in rules]
-    y = _ops.attention(query, key, value, summed(biases), scale=scale, causal=plainly_causal)
-    return merge_heads(y) if packed else y, key, value
+    if is_fusable:
+        y = _ops.attention(query, key, value, summed(biases), scale=scale, causal=plainly_causal)
+        return merge_heads(y) if packed else y, key, value
+    if not 0 <= qk_matmul_output_mode <= 3:
+        raise FormatError(f"qk_matmul_output_mode must be 0 to 3, not {qk_matmul_output_mode}")
+    steps = attend_in_steps(query, key, value, summed(biases), scale, softcap)
+    y = merge_heads(steps.result) if packed else steps.result
+    return y, key, value, mg.astype(steps[qk_matmul_output_mode], query.dtype)

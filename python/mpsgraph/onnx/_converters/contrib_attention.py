@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 import mpsgraph as mg
 from mpsgraph import FormatError, Tensor, UnsupportedError, _ops
 from mpsgraph.onnx._converters.attention import (
     after_past,
-    attention_scores,
+    attend_in_steps,
     bias_from,
-    for_each_query_head,
+    fitted,
     merge_heads,
     rotate,
     split_heads,
@@ -36,50 +38,85 @@ from mpsgraph.onnx._importer import Node
 from mpsgraph.onnx._registry import MICROSOFT, converts
 
 
-def _refuse(**features: Any) -> None:
-    for name, value in features.items():
-        if isinstance(value, Tensor) or value:
-            raise UnsupportedError(f"{name} is not supported")
+class _Cache(NamedTuple):
+    """Keys and values, of which the first `length` rows are in use."""
+
+    key: Tensor
+    value: Tensor
+    length: Extent
+    is_buffer: bool = False
 
 
-def _padding_rule(mask: Tensor, query: Tensor, column: Tensor) -> Tensor:
+def _appended(
+    key: Tensor, value: Tensor, past_key: Tensor | None, past_value: Tensor | None, past_length: Tensor | None
+) -> _Cache:
+    """With a past length, the past is a buffer that keeps its size, and the new rows are written into it."""
+    if past_key is None or past_value is None or past_length is None:
+        key, value = after_past(past_key, key), after_past(past_value, value)
+        return _Cache(key, value, _ops.extent(key, 2))
+    start, count = item(past_length), _ops.extent(key, 2)
+    rows = mg.broadcast_to(start + key.graph.arange(count), [_ops.extent(key, 0), count])
+    return _Cache(
+        write_rows(past_key, key, rows, 2), write_rows(past_value, value, rows, 2), start + count, True
+    )
+
+
+def _followed_beams(cache: _Cache, beams: Tensor, new_rows: Extent) -> _Cache:
+    """Takes each past row from the beam that wrote it. `beams` is [batch, beam width, capacity]."""
+    own, width = positions(cache.key, 0), _ops.extent(beams, 1)
+    written_by = mg.reshape(fitted(beams, cache.key), [-1, 1, _ops.extent(cache.key, 2), 1])
+    is_past = positions(cache.key, 2) < cache.length - new_rows
+    source = mg.where(is_past, own // width * width + written_by, own)
+    key, value = (mg.take_along_axis(x, source, axis=0) for x in (cache.key, cache.value))
+    return cache._replace(key=key, value=value)
+
+
+def _padding_rule(mask: Tensor, query: Tensor, cache: _Cache, column: Tensor) -> Tensor:
     """Which keys a padding mask allows, in any of its forms."""
     batch, _, length, _ = _ops.extents(query)
-    total = _ops.extent(column, 3)
     if mask.ndim == 1:
         # The end of each sequence, followed in one form by the start of each.
         has_starts = extent_tensor(mask.graph, _ops.extent(mask, 0)) == 2 * batch
         starts = mg.where(has_starts, mask[_ops.extent(mask, 0) - batch :], 0)
         return (column < along(mask[:batch], 0, 4)) & (column >= along(starts, 0, 4))
     if mask.ndim == 4:
-        return mask[:, :, total - length : total, :total] > 0
-    return (mask[:, None, None] if mask.ndim == 2 else mask[:, None]) > 0
+        return (
+            fitted(mg.take(mask, mask.graph.arange(length) + (cache.length - length), axis=2), cache.key) > 0
+        )
+    mask = mask[:, None, None] if mask.ndim == 2 else mask[:, None]
+    return (fitted(mask, cache.key) if cache.is_buffer else mask) > 0
 
 
 def _attend(
     query: Tensor,
-    key: Tensor,
-    value: Tensor,
+    cache: _Cache,
     mask: Tensor | None,
     bias: Tensor | None,
+    wants_scores: bool = False,
     *,
     num_heads: int,
     mask_filter_value: float = -10000.0,
     scale: float = 0.0,
     unidirectional: int = 0,
-) -> Tensor:
-    total, length = _ops.extent(key, 2), _ops.extent(query, 2)
-    column = along(query.graph.arange(total), 3, 4)
-    biases = [] if bias is None else [bias]
+) -> tuple[Tensor, Tensor | None]:
+    """The result, and the scores before the softmax if they are wanted."""
+    key, value, total, is_buffer = cache
+    column = along(query.graph.arange(_ops.extent(key, 2)), 3, 4)
+    biases = [] if bias is None else [fitted(bias, key) if is_buffer else bias]
     if mask is not None:
         penalty = max(mask_filter_value, float(mg.finfo(query.dtype).min))
-        biases.append(bias_from(_padding_rule(mask, query, column), query.dtype, penalty))
-    plainly_causal = bool(unidirectional) and _ops.dims(key)[2] == _ops.dims(query)[2]
+        biases.append(bias_from(_padding_rule(mask, query, cache, column), query.dtype, penalty))
+    is_square = not is_buffer and _ops.dims(key)[2] == _ops.dims(query)[2]
+    plainly_causal = bool(unidirectional) and is_square and not wants_scores
     if unidirectional and not plainly_causal:
-        biases.append(bias_from(column <= positions(query, 2) + (total - length), query.dtype))
-    return merge_heads(
-        _ops.attention(query, key, value, summed(biases), scale=scale or None, causal=plainly_causal)
-    )
+        biases.append(bias_from(column <= positions(query, 2) + (total - _ops.extent(query, 2)), query.dtype))
+    elif is_buffer:
+        biases.append(bias_from(column < total, query.dtype))
+    if wants_scores:
+        steps = attend_in_steps(query, key, value, summed(biases), scale or None)
+        return merge_heads(steps.result), mg.astype(steps.biased[..., :total], query.dtype)
+    y = _ops.attention(query, key, value, summed(biases), scale=scale or None, causal=plainly_causal)
+    return merge_heads(y), None
 
 
 def _attend_projected(
@@ -87,18 +124,19 @@ def _attend_projected(
     widths: Sequence[int],
     mask: Tensor | None,
     past: Tensor | None,
+    past_length: Tensor | None,
     bias: Tensor | None,
     options: dict[str, Any],
 ) -> tuple[Tensor, Tensor | None]:
     parts = cut(projected, widths or [_ops.extent(projected, -1) // 3] * 3, 2)
     query, key, value = (split_heads(part, options["num_heads"]) for part in parts)
-    if past is not None:
-        key, value = after_past(past[0], key), after_past(past[1], value)
-    present = mg.stack([key, value]) if key.shape[-1] == value.shape[-1] else None
-    return _attend(query, key, value, mask, bias, **options), present
+    past_key, past_value = (None, None) if past is None else (past[0], past[1])
+    cache = _appended(key, value, past_key, past_value, past_length)
+    present = mg.stack([cache.key, cache.value]) if key.shape[-1] == value.shape[-1] else None
+    return _attend(query, cache, mask, bias, **options)[0], present
 
 
-@converts("Attention", domain=MICROSOFT, options_of=_attend)
+@converts("Attention", domain=MICROSOFT, options_of=_attend, only={"do_rotary": 0})
 def attention(
     node: Node,
     x: Tensor,
@@ -107,19 +145,24 @@ def attention(
     mask: Tensor | None = None,
     past: Tensor | None = None,
     bias: Tensor | None = None,
+    past_length: Tensor | None = None,
     *,
-    do_rotary: int = 0,
     past_present_share_buffer: int = 0,
     qkv_hidden_sizes: Sequence[int] = (),
     rotary_embedding_dim: int = 0,
     **options: Any,
 ) -> tuple[Tensor, Tensor | None]:
-    _refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
+    if not past_present_share_buffer:
+        past_length = None
+    elif past is not None and past_length is None:
+        raise FormatError("past_present_share_buffer needs past_sequence_length")
     projected = _ops.linear(x, weight, projection_bias, transposed=False)
-    return _attend_projected(projected, qkv_hidden_sizes, mask, past, bias, options)
+    return _attend_projected(projected, qkv_hidden_sizes, mask, past, past_length, bias, options)
 
 
-@converts("QAttention", domain=MICROSOFT, options_of=_attend)
+@converts(
+    "QAttention", domain=MICROSOFT, options_of=_attend, only={"do_rotary": 0, "past_present_share_buffer": 0}
+)
 def quantized_attention(
     node: Node,
     x: Tensor,
@@ -137,7 +180,7 @@ def quantized_attention(
     projected = (
         mg.astype(sums * (scalar(x_scale) * per_column(weight_scale)), x_scale.dtype) + projection_bias
     )
-    return _attend_projected(projected, (), mask, past, None, options)
+    return _attend_projected(projected, (), mask, past, None, None, options)
 
 
 @converts("MultiHeadAttention", domain=MICROSOFT, options_of=_attend)
@@ -151,13 +194,17 @@ def multi_head_attention(
     bias: Tensor | None = None,
     past_key: Tensor | None = None,
     past_value: Tensor | None = None,
+    past_length: Tensor | None = None,
+    beams: Tensor | None = None,
     **options: Any,
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> tuple[Tensor | None, ...]:
     def unpacked(x: Tensor, count: int) -> list[Tensor]:
         batch, length, heads, _, features = _ops.extents(x)
         return [mg.reshape(x[:, :, :, index], [batch, length, heads * features]) for index in range(count)]
 
-    if key is None:
+    if key is None and query.ndim == 3:
+        parts = cut(query, [_ops.extent(query, 2) // 3] * 3, 2)
+    elif key is None:
         parts = unpacked(query, 3)
     else:
         parts = [query, *unpacked(key, 2)] if value is None else [query, key, value]
@@ -168,11 +215,69 @@ def multi_head_attention(
             if projection_bias is not None:
                 part = part + projection_bias[index * width :][: _ops.extent(part, -1)]
             parts[index] = split_heads(part, options["num_heads"])
-    key, value = after_past(past_key, parts[1]), after_past(past_value, parts[2])
-    return _attend(parts[0], key, value, mask, bias, **options), key, value
+    present = cache = _appended(parts[1], parts[2], past_key, past_value, past_length)
+    if beams is not None and cache.is_buffer:
+        cache = _followed_beams(cache, beams, _ops.extent(parts[1], 2))
+    y, scores = _attend(parts[0], cache, mask, bias, node.wants(3), **options)
+    return y, present.key, present.value, scores
 
 
-@converts("RotaryEmbedding", domain=MICROSOFT)
+@converts("DecoderMaskedMultiHeadAttention", domain=MICROSOFT, options_of=_attend)
+def decoder_attention(
+    node: Node,
+    query: Tensor,
+    key: Tensor | None = None,
+    value: Tensor | None = None,
+    mask: Tensor | None = None,
+    bias: Tensor | None = None,
+    past_key: Tensor | None = None,
+    past_value: Tensor | None = None,
+    past_length: Tensor | None = None,
+    beam_width: Tensor | None = None,
+    beams: Tensor | None = None,
+    projection_bias: Tensor | None = None,
+    *,
+    output_qk: int = 0,
+    past_present_share_buffer: int = 0,
+    **options: Any,
+) -> tuple[Tensor | None, ...]:
+    """MultiHeadAttention for one token, with its operands in another order."""
+    if key is not None and key.ndim == 4:
+        # Attending to an encoder, the past inputs are not read.
+        past_key = past_value = None
+    cache = past_key, past_value, past_length if past_present_share_buffer else None, beams
+    return multi_head_attention(node, query, key, value, projection_bias, mask, bias, *cache, **options)
+
+
+@converts("RelativePositionBias", domain=MICROSOFT)
+def relative_position_bias(
+    node: Node,
+    table: Tensor,
+    query_length: Tensor,
+    key_length: Tensor,
+    *,
+    max_distance: int,
+    is_bidirectional: int = 0,
+) -> Tensor:
+    """T5's bias: near distances have a bucket each, and far ones share buckets of growing width."""
+    buckets = static_extent(table, 0, "the number of buckets")
+    one_way = buckets // 2 if is_bidirectional else buckets
+    near = one_way // 2
+    ahead = node.graph.arange(item(key_length)) - node.graph.arange(item(query_length))[:, None]
+    distance = mg.abs(ahead) if is_bidirectional else mg.maximum(-ahead, 0)
+    # Tabulated here, so that no device's logarithm decides a distance on the edge of a bucket.
+    far = np.log(np.arange(near, max_distance + 1) / near) / math.log(max_distance / near) * (one_way - near)
+    bucket_of = np.concatenate(
+        [np.arange(near), np.minimum(near + (far + 1e-9).astype(np.int64), one_way - 1)]
+    )
+    bucket = mg.take(node.graph.constant(bucket_of), mg.minimum(distance, max_distance), axis=0)
+    if is_bidirectional:
+        bucket = mg.where(ahead > 0, bucket + one_way, bucket)
+    # The table's shape is [buckets, heads], but it is stored by columns.
+    return mg.take(mg.reshape(table, (-1, buckets)), bucket, axis=1)[None]
+
+
+@converts("RotaryEmbedding", domain=MICROSOFT, only={"is_packed_batching": 0, "scale": 1.0})
 def rotary_embedding(
     node: Node,
     x: Tensor,
@@ -181,16 +286,12 @@ def rotary_embedding(
     sine: Tensor,
     *,
     interleaved: int = 0,
-    is_packed_batching: int = 0,
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
-    scale: float = 1.0,
 ) -> Tensor:
-    _refuse(is_packed_batching=is_packed_batching, scale=scale != 1)
     heads = x
     if x.ndim == 3:
-        head_size = 2 * static_extent(cosine, 1, "the head size")
-        heads = split_heads(x, num_heads or static_extent(x, 2, "the hidden size") // head_size)
+        heads = split_heads(x, num_heads or _ops.extent(x, 2) // (2 * _ops.extent(cosine, 1)))
     if places.ndim < 2:
         places = (scalar(places) + node.graph.arange(_ops.extent(heads, 2)))[None]
     pairs = rotary_embedding_dim // 2 or None
@@ -207,7 +308,11 @@ def _extended_cache(past: Tensor | None, new: Tensor, rows: Tensor, total: Exten
     return write_rows(_ops.pad(past, [0] * 4, [0, 0, missing, 0]), new, rows, 2)
 
 
-@converts("GroupQueryAttention", domain=MICROSOFT)
+@converts(
+    "GroupQueryAttention",
+    domain=MICROSOFT,
+    only={"k_quant_type": "NONE", "kv_cache_bit_width": 0, "sliding_window_cache": 0, "v_quant_type": "NONE"},
+)
 def group_query_attention(
     node: Node,
     query: Tensor,
@@ -222,19 +327,30 @@ def group_query_attention(
     places: Tensor | None = None,
     bias: Tensor | None = None,
     sinks: Tensor | None = None,
+    key_scale: Tensor | None = None,
+    value_scale: Tensor | None = None,
+    query_norm: Tensor | None = None,
+    key_norm: Tensor | None = None,
+    query_lengths: Tensor | None = None,
     *,
     kv_num_heads: int,
     num_heads: int,
+    causal: int = 1,
     do_rotary: int = 0,
+    k_norm_epsilon: float | None = None,
     local_window_size: int = -1,
+    q_norm_epsilon: float | None = None,
+    qk_norm_epsilon: float = 1e-6,
     qk_output: int = 0,
     rotary_interleaved: int = 0,
     scale: float = 0.0,
-    smooth_softmax: int = 0,
+    smooth_softmax: int = -1,
     softcap: float = 0.0,
 ) -> tuple[Tensor, Tensor, Tensor]:
     if last_places is None or total_length is None:
         raise FormatError("it needs seqlens_k and total_sequence_length")
+    if key_scale is not None or value_scale is not None:
+        raise UnsupportedError("a quantised cache is not supported")
     if key is None or value is None:
         heads = split_heads(query, num_heads + 2 * kv_num_heads)
         query, key, value = cut(heads, [num_heads, kv_num_heads, kv_num_heads], 1)
@@ -244,10 +360,15 @@ def group_query_attention(
             split_heads(key, kv_num_heads),
             split_heads(value, kv_num_heads),
         )
+    if query_norm is not None:
+        query = mg.nn.rms_norm(query, query.shape[-1:], query_norm, q_norm_epsilon or qk_norm_epsilon)
+    if key_norm is not None:
+        key = mg.nn.rms_norm(key, key.shape[-1:], key_norm, k_norm_epsilon or qk_norm_epsilon)
     length, total = _ops.extent(query, 2), item(total_length)
     seen = as_vector(last_places)[:, None] + 1
     # A first prompt is padded on the right, and starts at 0 whatever its length.
-    rows = mg.maximum(seen - length, 0) + node.graph.arange(length)
+    new = length if query_lengths is None else as_vector(query_lengths)[:, None]
+    rows = mg.maximum(seen - new, 0) + node.graph.arange(length)
     if do_rotary:
         if cosine is None or sine is None:
             raise FormatError("do_rotary needs cos_cache and sin_cache")
@@ -255,19 +376,17 @@ def group_query_attention(
         query, key = (rotate(x, tables[0], tables[1], rotary_interleaved) for x in (query, key))
     key, value = _extended_cache(past_key, key, rows, total), _extended_cache(past_value, value, rows, total)
     column, row = along(node.graph.arange(_ops.extent(key, 2)), 3, 4), rows[:, None, :, None]
-    allowed = column <= row
+    allowed = column <= row if causal else column < seen[:, None, None]
     if local_window_size >= 0:
         allowed = allowed & (column > row - local_window_size)
     mask = bias_from(allowed, query.dtype)
     if bias is not None:
-        mask = mask + _ops.pad(bias, [0] * 4, [0, 0, 0, _ops.extent(key, 2) - _ops.extent(bias, 3)])
+        mask = mask + fitted(bias, key)
     if not softcap and smooth_softmax != 1 and sinks is None:
         return merge_heads(_ops.attention(query, key, value, mask, scale=scale or None)), key, value
-    scores = attention_scores(query, key, scale or None)
-    scores = (softcap * mg.tanh(scores / softcap) if softcap else scores) + widen(mask)
-    # A sink is one more logit, which takes its share of the softmax and has no value.
-    sink = (0.0 if smooth_softmax == 1 else -math.inf) if sinks is None else along(widen(sinks), 1, 4)
-    weights = mg.nn.softmax(mg.concat([scores, mg.zeros_like(scores[..., :1]) + sink], axis=-1), axis=-1)[
-        ..., :-1
-    ]
-    return merge_heads(mg.astype(weights, value.dtype) @ for_each_query_head(value, query)), key, value
+    sink = (0.0 if smooth_softmax == 1 else None) if sinks is None else along(widen(sinks), 1, 4)
+    return (
+        merge_heads(attend_in_steps(query, key, value, mask, scale or None, softcap, sink).result),
+        key,
+        value,
+    )

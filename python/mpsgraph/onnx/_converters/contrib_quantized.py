@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,9 @@ from mpsgraph.onnx._converters.common import (
     scalar,
     widen,
 )
-from mpsgraph.onnx._converters.contrib import mask_lengths, plus
+from mpsgraph.onnx._converters.contrib import mask_lengths, plus, standing_for
 from mpsgraph.onnx._converters.quantization import (
+    decoded,
     dequantize,
     dynamic_quantize,
     integer_matmul,
@@ -24,6 +26,7 @@ from mpsgraph.onnx._converters.quantization import (
     saturated,
 )
 from mpsgraph.onnx._converters.recurrent import Layer, lstm
+from mpsgraph.onnx._converters.reduction import softmax
 from mpsgraph.onnx._converters.windows import average_pool, pooling_options
 from mpsgraph.onnx._importer import Node
 from mpsgraph.onnx._registry import MICROSOFT, converts
@@ -39,7 +42,7 @@ _BNB4_LEVELS = {
 }  # fmt: skip
 
 
-@converts("MatMulNBits", domain=MICROSOFT)
+@converts("MatMulNBits", domain=MICROSOFT, only={"weight_prepacked": 0})
 def matmul_n_bits(
     node: Node,
     x: Tensor,
@@ -117,8 +120,15 @@ def gather_block_quantized(
     quantize_axis: int = 1,
 ) -> Tensor:
     rank = len(table.shape)
-    if axis_of(gather_axis, rank) != 0 or axis_of(quantize_axis, rank) != rank - 1 or rank < 2:
-        raise UnsupportedError("it must gather on the first axis and be quantised along the last")
+    block_size = block_size or int(table.shape[quantize_axis])  # type: ignore[arg-type]
+    by_rows = axis_of(gather_axis, rank) == 0 and axis_of(quantize_axis, rank) == rank - 1 and rank > 1
+    if not by_rows or (scales.shape[0] == 1 and isinstance(table, Narrow)):
+        if isinstance(table, Tensor):
+            raise UnsupportedError("bytes must be gathered on the first axis and quantised along the last")
+        whole = dequantize(
+            table.decode(), scales, None if zeros is None else decoded(zeros), quantize_axis, block_size
+        )
+        return mg.astype(mg.take(whole, indices, axis=gather_axis), scales.dtype)
 
     def rows(x: Tensor | Narrow) -> Tensor:
         """Gathers before it unpacks, so that the table stays small."""
@@ -247,6 +257,55 @@ def quantized_activation(
 ) -> Tensor:
     real = dequantize(x, scale, zero)
     y = mg.nn.sigmoid(real) if node.op_type == "QLinearSigmoid" else mg.nn.leaky_relu(real, alpha)
+    return _requantized(y, y_scale, y_zero, x)
+
+
+@converts("QLinearSoftmax", domain=MICROSOFT)
+def quantized_softmax(
+    node: Node,
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    y_scale: Tensor | None = None,
+    y_zero: Tensor | None = None,
+    *,
+    opset: int,
+    axis: int = -1,
+) -> Tensor:
+    y = softmax(standing_for(node, "Softmax", opset), dequantize(x, scale, zero), axis=axis)
+    return _requantized(y, y_scale, y_zero, x)
+
+
+@converts("QLinearWhere", domain=MICROSOFT)
+def quantized_where(
+    node: Node,
+    condition: Tensor,
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor,
+    y_scale: Tensor,
+    y_zero: Tensor,
+) -> Tensor:
+    y = mg.where(condition, dequantize(a, a_scale, a_zero), dequantize(b, b_scale, b_zero))
+    return _requantized(y, y_scale, y_zero, a)
+
+
+@converts("QLinearReduceMean", domain=MICROSOFT)
+def quantized_mean(
+    node: Node,
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    y_scale: Tensor | None = None,
+    y_zero: Tensor | None = None,
+    *,
+    axes: Sequence[int],
+    keepdims: int,
+) -> Tensor:
+    y = mg.mean(dequantize(x, scale, zero), axis=tuple(axes) or None, keepdims=bool(keepdims))
     return _requantized(y, y_scale, y_zero, x)
 
 

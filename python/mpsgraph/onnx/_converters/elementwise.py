@@ -12,6 +12,7 @@ from mpsgraph.onnx._converters.common import (
     choice,
     clamp,
     is_float,
+    known_scalar,
     scalar,
     widen,
 )
@@ -54,6 +55,10 @@ ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], dict[str, float]]] = {
     "HardSwish": (mg.nn.hardswish, {}),
     "LeakyRelu": (lambda x, alpha: mg.where(x < 0, alpha * x, x), {"alpha": 0.01}),
     "Mish": (mg.nn.mish, {}),
+    "ParametricSoftplus": (
+        lambda x, alpha, beta: alpha * mg.nn.softplus(beta * x),
+        {"alpha": 1.0, "beta": 1.0},
+    ),
     "Relu": (mg.nn.relu, {}),
     "ScaledTanh": (lambda x, alpha, beta: alpha * mg.tanh(beta * x), {"alpha": 1.0, "beta": 1.0}),
     "Selu": (lambda x, alpha, gamma: gamma * _elu(x, alpha), {"alpha": 1.6732632, "gamma": 1.050701}),
@@ -91,6 +96,13 @@ def mean(node: Node, first: Tensor, *rest: Tensor) -> Tensor:
     return mg.astype(functools.reduce(mg.add, map(widen, rest), widen(first)) / (1 + len(rest)), first.dtype)
 
 
+def activate(x: Tensor, name: str, **given: float | None) -> Tensor:
+    """Applies an activation. A parameter that is left out, or is None, takes its default."""
+    function, defaults = choice(ACTIVATIONS, name, "activation")
+    parameters = defaults | {key: value for key, value in given.items() if value is not None}
+    return mg.astype(function(widen(x), **parameters), x.dtype)
+
+
 @converts(*ACTIVATIONS.keys() - _UNARY.keys())
 def activation(
     node: Node,
@@ -100,10 +112,7 @@ def activation(
     beta: float | None = None,
     gamma: float | None = None,
 ) -> Tensor:
-    function, defaults = ACTIVATIONS[node.op_type]
-    given = {"alpha": alpha, "beta": beta, "gamma": gamma}
-    parameters = defaults | {name: value for name, value in given.items() if value is not None}
-    return mg.astype(function(widen(x), **parameters), x.dtype)
+    return activate(x, node.op_type, alpha=alpha, beta=beta, gamma=gamma)
 
 
 @converts("Gelu")
@@ -174,23 +183,42 @@ def is_inf(node: Node, x: Tensor, *, detect_negative: int = 1, detect_positive: 
     return ((x == -math.inf) & bool(detect_negative)) | ((x == math.inf) & bool(detect_positive))
 
 
-def _atan2_operands(node: Node, condition: Tensor, turned: Tensor, angle: Tensor) -> list[Tensor] | None:
-    """y and x, when a Where is PyTorch's atan2: `atan(y / x)`, moved half a turn where x is negative."""
+def _is_constant(x: Tensor, number: float) -> bool:
+    """Whether x is this number, to the precision of any float dtype."""
+    value = known_scalar(x) if all(extent == 1 for extent in x.shape) else None
+    return value is not None and math.isclose(value, number, rel_tol=1e-3)
+
+
+def _exported_atan2(node: Node, condition: Tensor, turned: Tensor, angle: Tensor) -> Tensor | None:
+    """The atan2 that a Where spells, if it ends `atan(y / x)`, moved half a turn where x is negative.
+
+    Both of PyTorch's exporters write this. As written, it gives NaN at the origin and -pi on the negative
+    axis, where PyTorch gives 0 and pi. A vocoder meets both, in the phase of its empty and its real bins.
+    """
     operands_of = node.importer.operands_of
-    ratio = operands_of(angle, "Atan")
+    ratio, turns = operands_of(angle, "Atan"), operands_of(turned, "Where")
     sides = ratio and operands_of(ratio[0], "Div")
-    test, turns = operands_of(condition, "Less"), operands_of(turned, "Where")
-    if not (sides and test and turns) or test[0] is not sides[1]:
+    if not (sides and turns):
         return None
-    moves = operands_of(turns[1], "Add"), operands_of(turns[2], "Sub")
-    return sides if all(move and move[0] is angle for move in moves) else None
+    y, x = sides
+    strictly_above = operands_of(turns[0], "Greater")
+    steps = [
+        (operands_of(condition, "Less"), x, 0.0),
+        (strictly_above or operands_of(turns[0], "GreaterOrEqual"), y, 0.0),
+        (operands_of(turns[1], "Add"), angle, math.pi),
+        (operands_of(turns[2], "Sub"), angle, math.pi),
+    ]
+    if not all(pair and pair[0] is left and _is_constant(pair[1], right) for pair, left, right in steps):
+        return None
+    # A model that tests `y >= 0` means pi for both zeros.
+    return mg.atan2(y if strictly_above else mg.where(y == 0, 0, y), x)
 
 
 @converts("Where")
 def where(node: Node, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    # Vocoders take the phase of empty frequency bins, and escape 0 / 0 only by an FFT's rounding noise.
-    if sides := _atan2_operands(node, condition, x, y):
-        y = mg.where((sides[0] == 0) & (sides[1] == 0), 0, y)
+    angle = _exported_atan2(node, condition, x, y)
+    if angle is not None and angle.ndim == max(condition.ndim, x.ndim):
+        return angle
     return mg.where(condition, x, y)
 
 

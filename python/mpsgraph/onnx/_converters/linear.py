@@ -33,8 +33,12 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
+    dtype = a.dtype
     if transA and a.ndim > 1:
         a = mg.matrix_transpose(a)
+    if alpha != 1:
+        # The product may fit in half precision only once it is scaled.
+        a = widen(a)
     y = quantized_product(node, a, b, transposed=bool(transB))
     if y is None and is_float(a):
         y = _ops.linear(a, b, transposed=bool(transB))
@@ -43,14 +47,14 @@ def gemm(
     y = _scaled(y, alpha)
     if c is not None and beta != 0:
         y = y + _scaled(c, beta)
-    return mg.astype(y, a.dtype)
+    return mg.astype(y, dtype)
 
 
 def _scaled(x: Tensor, factor: float) -> Tensor:
     if factor == 1:
         return x
     if is_float(x):
-        return x * factor
+        return widen(x) * factor
     return x * int(factor) if factor.is_integer() else mg.astype(x, mg.float64) * factor
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import mpsgraph as mg
 from mpsgraph import FormatError, Tensor, _ops
 from mpsgraph.onnx._converters.common import (
@@ -19,6 +21,22 @@ def _per_channel(parameter: Tensor, x: Tensor) -> Tensor:
     return mg.reshape(parameter, [*_ops.extents(parameter), *[1] * (x.ndim - 1 - parameter.ndim)])
 
 
+def _peak(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return _ops.primitive("reduce_max", [x], axes=sorted(axes), keep_dims=True) if axes else x
+
+
+def _centered(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """x less its mean. Subtracting one of its own elements first makes that exactly 0 where x is flat."""
+    shifted = x - _peak(x, axes)
+    return shifted - mg.mean(shifted, axis=tuple(axes), keepdims=True)
+
+
+def _magnitude(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """What to divide x by, so that its squares neither overflow nor vanish."""
+    peak = _peak(mg.abs(x), axes)
+    return mg.where(mg.isfinite(peak) & (peak > 0), peak, 1)
+
+
 @converts("BatchNormalization")
 def batch_norm(
     node: Node,
@@ -34,19 +52,42 @@ def batch_norm(
     training_mode: int = 0,
 ) -> tuple[Tensor, ...]:
     dtype = widen(x).dtype
-    center, spread_ = mg.astype(mean, dtype), mg.astype(variance, dtype)
-    running: tuple[Tensor, ...] = ()
-    if training_mode or (node.opset < 14 and node.wants(1)):
-        axes = (0, *range(2, x.ndim)) if spatial else (0,)
-        seen = mg.mean(widen(x), axis=axes), mg.var(widen(x), axis=axes)
-        running = tuple(
-            mg.astype(old * momentum + new * (1 - momentum), mean.dtype)
-            for old, new in zip((center, spread_), seen, strict=True)
-        )
-        center, spread_ = seen
-    factor = mg.astype(scale, dtype) / mg.sqrt(spread_ + epsilon)
-    shift = mg.astype(bias, dtype) - center * factor
-    return mg.astype(widen(x) * _per_channel(factor, x) + _per_channel(shift, x), x.dtype), *running
+    center, spread_, scale, bias = (mg.astype(part, dtype) for part in (mean, variance, scale, bias))
+    if not training_mode and not (node.opset < 14 and node.wants(1)):
+        # One multiply and one add, which fold into a convolution.
+        factor = scale / mg.sqrt(spread_ + epsilon)
+        y = widen(x) * _per_channel(factor, x) + _per_channel(bias - center * factor, x)
+        return (mg.astype(y, x.dtype),)
+    axes = (0, *range(2, x.ndim)) if spatial else (0,)
+    centered = _centered(widen(x), axes)
+    seen = mg.mean(widen(x), axis=axes), mg.mean(centered * centered, axis=axes)
+    running = (
+        mg.astype(old * momentum + new * (1 - momentum), mean.dtype)
+        for old, new in zip((center, spread_), seen, strict=True)
+    )
+    y = centered * _per_channel(scale / mg.sqrt(seen[1] + epsilon), x) + _per_channel(bias, x)
+    return mg.astype(y, x.dtype), *running
+
+
+@converts("MeanVarianceNormalization")
+def mean_variance_norm(
+    node: Node,
+    x: Tensor,
+    *,
+    across_channels: int = 0,
+    axes: Sequence[int] = (0, 2, 3),
+    epsilon: float = 1e-9,
+    normalize_variance: int = 1,
+) -> Tensor:
+    """ONNX's own function subtracts the squared mean from the mean square, which cancels far from zero."""
+    if node.opset < 9:
+        axes = [axis for axis in range(x.ndim) if across_channels or axis != 1]
+    axes = tuple({axis_of(axis, x.ndim) for axis in axes or range(x.ndim)})
+    y = _centered(widen(x), axes)
+    if normalize_variance:
+        magnitude = _magnitude(y, axes)
+        y = y / (mg.sqrt(mg.mean(mg.square(y / magnitude), axis=axes, keepdims=True)) * magnitude + epsilon)
+    return mg.astype(y, x.dtype)
 
 
 @converts("InstanceNormalization")
@@ -100,27 +141,39 @@ def layer_norm(
         y = y if bias is None else y + bias
     if node.output_count == 1:
         return (y,)
-    axes, stashed = tuple(range(axis, x.ndim)), mg.astype(x, dtype_of(stash_type))
-    deviation = mg.sqrt(mg.var(stashed, axis=axes, keepdims=True) + epsilon)
-    return y, mg.mean(stashed, axis=axes, keepdims=True), 1 / deviation
+    return y, *statistics(x, axis, epsilon, dtype_of(stash_type), centered=True)
+
+
+def statistics(
+    x: Tensor, axis: int, epsilon: float, dtype: mg.DType, centered: bool
+) -> tuple[Tensor, Tensor]:
+    """The mean and the inverse deviation that a norm over the axes from `axis` on saves for training."""
+    wide, axes = widen(x), tuple(range(axis_of(axis, x.ndim), x.ndim))
+    squares = mg.square(_centered(wide, axes) if centered else wide)
+    deviation = mg.sqrt(mg.mean(squares, axis=axes, keepdims=True) + epsilon)
+    return mg.astype(mg.mean(wide, axis=axes, keepdims=True), dtype), mg.astype(1 / deviation, dtype)
 
 
 # ONNX Runtime's exporters put the second name in the default domain.
 @converts("RMSNormalization", "SimplifiedLayerNormalization")
 def rms_norm(
     node: Node, x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
-) -> Tensor:
+) -> tuple[Tensor, ...]:
     axis = axis_of(axis, x.ndim)
     if _fits(scale, x, axis):
-        return mg.nn.rms_norm(x, x.shape[axis:], scale, epsilon)
-    return mg.astype(mg.nn.rms_norm(x, x.shape[axis:], None, epsilon), scale.dtype) * scale
+        y = mg.nn.rms_norm(x, x.shape[axis:], scale, epsilon)
+    else:
+        y = mg.astype(mg.nn.rms_norm(x, x.shape[axis:], None, epsilon), scale.dtype) * scale
+    if node.output_count == 1:
+        return (y,)
+    return y, statistics(x, axis, epsilon, dtype_of(stash_type), centered=False)[1]
 
 
 @converts("LpNormalization")
 def lp_normalization(node: Node, x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
-    wide = widen(x)
     if p not in (1, 2):
         raise FormatError(f"p must be 1 or 2, not {p}")
+    wide = widen(x) / _magnitude(widen(x), [axis_of(axis, x.ndim)])
     total = mg.sum(mg.abs(wide) if p == 1 else wide * wide, axis=axis, keepdims=True)
     return mg.astype(mg.where(total == 0, 0, wide / (total if p == 1 else mg.sqrt(total))), x.dtype)
 

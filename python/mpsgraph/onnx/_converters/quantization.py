@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ from mpsgraph.onnx._converters.windows import conv, conv_options, padding
 from mpsgraph.onnx._importer import Node
 from mpsgraph.onnx._registry import MICROSOFT, converts
 from mpsgraph.onnx._tensors import dtype_of
-from mpsgraph.onnx._values import Narrow, Quantized
+from mpsgraph.onnx._values import NARROW_BITS, Narrow, Quantized
 
 _BYTES = (mg.int8, mg.uint8)
 # Sums of this many products of centred bytes are exact in float32.
@@ -36,7 +37,36 @@ _EXACT_DEPTH = 2**24 // 255**2
 _BLOCK_SIZES = (128, 64, 32, 16)
 
 
-def _values(x: Tensor | Narrow) -> Tensor:
+@dataclass(frozen=True)
+class _Rounded(Narrow):
+    """An activation of a narrow element type. It has no packed bytes: float32 holds its values exactly."""
+
+    values: Tensor
+
+    def decode(self) -> Tensor:
+        return self.values
+
+
+def _rounded(steps: Tensor, zero_point: Tensor | None, element_type: int, saturate: int) -> _Rounded:
+    """Rounds values that are already divided by their scale to a 2-bit, 4-bit or float8 type."""
+    shape: Any = steps.shape
+    result = _Rounded(steps.graph, np.empty(0, np.uint8), shape, element_type, steps)
+    levels, x = result.table[np.isfinite(result.table)], mg.astype(steps, mg.float32)
+    if "INT" in TensorProto.DataType.Name(element_type):
+        x, saturate = mg.round(x) if zero_point is None else mg.round(x) + zero_point, 1
+    else:
+        # Each power of two is split into as many levels as lie between 1 and 2.
+        power = _ops.bitcast(_ops.bitcast(x, mg.int32) & 0x7F800000, mg.float32)
+        count = int(np.count_nonzero((levels >= 1) & (levels < 2)))
+        spacing = clamp(power / count, float(levels[levels > 0].min()), float(levels.max()))
+        x = mg.round(x / spacing) * spacing
+    values = clamp(x, float(levels.min()), float(levels.max()))
+    if not saturate and len(levels) < len(result.table):
+        values = mg.where(values == x, x, x * math.inf if np.isinf(result.table).any() else math.nan)
+    return replace(result, values=values)
+
+
+def decoded(x: Tensor | Narrow) -> Tensor:
     return x.decode() if isinstance(x, Narrow) else x
 
 
@@ -72,24 +102,28 @@ def saturated(x: Tensor, zero_point: Tensor | None, dtype: mg.DType) -> Tensor:
     return mg.astype(clamp(rounded, limits.min, limits.max), dtype)
 
 
-@converts("QuantizeLinear")
-@converts("QuantizeLinear", domain=MICROSOFT)
+@converts("QuantizeLinear", tensors_only=False)
+@converts("QuantizeLinear", domain=MICROSOFT, tensors_only=False)
 def quantize_linear(
     node: Node,
     x: Tensor,
-    scale: Tensor,
-    zero_point: Tensor | None = None,
+    scale: Tensor | Narrow,
+    zero_point: Tensor | Narrow | None = None,
     *,
     axis: int = 1,
     block_size: int = 0,
     output_dtype: int = 0,
     precision: int = 0,
     saturate: int = 1,
-) -> Tensor:
-    dtype = dtype_of(output_dtype or TensorProto.UINT8) if zero_point is None else zero_point.dtype
+) -> Tensor | Narrow:
+    scale = decoded(scale)
     exact = dtype_of(precision) if precision else scale.dtype if is_float(scale) else mg.float32
     steps = mg.astype(x, exact) / mg.astype(aligned(scale, x, axis, block_size), exact)
-    return saturated(steps, None if zero_point is None else aligned(zero_point, x, axis, block_size), dtype)
+    zero = None if zero_point is None else aligned(decoded(zero_point), x, axis, block_size)
+    element_type = zero_point.element_type if isinstance(zero_point, Narrow) else output_dtype
+    if element_type in NARROW_BITS:
+        return _rounded(steps, zero, element_type, saturate)
+    return saturated(steps, zero, dtype_of(output_dtype or TensorProto.UINT8) if zero is None else zero.dtype)
 
 
 @converts("DequantizeLinear", tensors_only=False)
@@ -104,10 +138,11 @@ def dequantize_linear(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Tensor:
-    scale = _values(scale)
-    y = dequantize(_values(x), scale, None if zero_point is None else _values(zero_point), axis, block_size)
+    scale = decoded(scale)
+    y = dequantize(decoded(x), scale, None if zero_point is None else decoded(zero_point), axis, block_size)
     y = mg.astype(y, dtype_of(output_dtype) if output_dtype else scale.dtype)
-    node.importer.note_quantized(y, Quantized(x, scale, zero_point, axis, block_size))
+    if not isinstance(x, _Rounded):
+        node.importer.note_quantized(y, Quantized(x, scale, zero_point, axis, block_size))
     return y
 
 
