@@ -87,6 +87,14 @@ def product(extents: Iterable[Extent]) -> Extent:
     return functools.reduce(operator.mul, factors) if factors else 1
 
 
+def smaller(a: Extent, b: Extent) -> Extent:
+    return min(a, b) if isinstance(a, int) and isinstance(b, int) else mg.minimum(a, b)
+
+
+def larger(a: Extent, b: Extent) -> Extent:
+    return max(a, b) if isinstance(a, int) and isinstance(b, int) else mg.maximum(a, b)
+
+
 def extent_tensor(graph: mg.Graph, extent: Extent, dtype: mg.DType = mg.int64) -> Tensor:
     return mg.astype(extent if isinstance(extent, Tensor) else graph.constant(extent, mg.int64), dtype)
 

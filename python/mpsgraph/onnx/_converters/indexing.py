@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 import mpsgraph as mg
 from mpsgraph import FormatError, Tensor, UnsupportedError, _ops
@@ -181,6 +183,25 @@ def unique(node: Node, x: Tensor, *, axis: int | None = None, sorted: int = 1) -
     return mg.take(x, first, axis=axis), first, inverse, counts
 
 
+def _count_grams(grams: Sequence[Tensor], pool: NDArray[np.int64]) -> Tensor:
+    """How often each row of the pool occurs along the last axis. `grams` has a tensor for each column."""
+    graph = grams[0].graph
+
+    def look_up(values: Tensor, listed: NDArray[Any]) -> tuple[Tensor, NDArray[Any]]:
+        """Both as ranks among the distinct listed values. A value that is not listed gets their count."""
+        distinct, ranks = np.unique(listed, return_inverse=True)
+        rank = mg.minimum(mg.searchsorted(distinct, values), len(distinct) - 1)
+        return mg.where(mg.take(distinct, rank) == values, rank, len(distinct)), ranks
+
+    # Beginnings of grams are ranked a token at a time, so that no gram is compared with the whole pool.
+    found, rows = look_up(grams[0], pool[:, 0])
+    for tokens, column in zip(grams[1:], pool.T[1:], strict=True):
+        token, ranks = look_up(tokens, column)
+        found, rows = look_up(found * (len(pool) + 1) + token, rows * (len(pool) + 1) + ranks)
+    zeros = graph.full([*_ops.extents(found)[:-1], len(pool) + 1], 0, mg.int32)
+    return mg.take(_ops.scatter_elements(zeros, found, 1, -1, "add"), rows, axis=-1)
+
+
 @converts("TfIdfVectorizer")
 def tf_idf(
     node: Node,
@@ -200,12 +221,12 @@ def tf_idf(
     found = []
     for length, (start, end) in enumerate(itertools.pairwise([*ngram_counts, len(pool_int64s)]), 1):
         pool = np.array(pool_int64s[start:end], np.int64).reshape(-1, length)
-        counts = node.graph.full([*_ops.extents(tokens)[:-1], len(pool)], 0, mg.int64)
+        counts = node.graph.full([*_ops.extents(tokens)[:-1], len(pool)], 0, mg.int32)
         strides = range(1, 2 if length == 1 else max_skip_count + 2)
-        for stride in strides if min_gram_length <= length <= max_gram_length else ():
+        for stride in strides if len(pool) and min_gram_length <= length <= max_gram_length else ():
             span = (length - 1) * stride
             grams = [tokens[..., offset : offset - span or None] for offset in range(0, span + 1, stride)]
-            counts = counts + mg.sum(mg.all(mg.stack(grams, axis=-1)[..., None, :] == pool, axis=-1), axis=-2)
+            counts = counts + _count_grams(grams, pool)
         found.append(counts)
     frequency = mg.astype(mg.concat(found, axis=-1), mg.float32)
     slots = node.graph.constant(list(ngram_indexes), mg.int64)

@@ -1,4 +1,8 @@
-"""Resize and Upsample, one axis at a time. Coordinates are float32, as in ONNX Runtime."""
+"""Resize and Upsample, one axis at a time.
+
+Coordinates are float32, as in ONNX Runtime. The nearest element is found in integers wherever the scale is
+known as a fraction, because there a rounding error at a tie picks another element.
+"""
 
 from __future__ import annotations
 
@@ -19,16 +23,30 @@ from mpsgraph.onnx._converters.common import (
     is_float,
     is_present,
     item,
+    larger,
+    smaller,
     widen,
 )
 from mpsgraph.onnx._importer import Node
 from mpsgraph.onnx._registry import converts
 
+# A float32 scale such as 0.6 is inexact. ONNX Runtime takes a coordinate this close to a half as a tie.
+_TIE_TOLERANCE = 1e-6
+# A scale with a longer binary fraction than this stands for some other number, which has been rounded.
+_MAX_EXACT_DENOMINATOR = 1 << 12
+
 _ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
-    "round_prefer_floor": lambda x: mg.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: mg.floor(x + 0.5),
+    "round_prefer_floor": lambda x: mg.floor(x) + (x - mg.floor(x) - 0.5 > _TIE_TOLERANCE),
+    "round_prefer_ceil": lambda x: mg.floor(x) + (x - mg.floor(x) - 0.5 >= -_TIE_TOLERANCE),
     "floor": mg.floor,
     "ceil": mg.ceil,
+}
+# The same, of a numerator and a positive denominator.
+_EXACT_ROUNDINGS: dict[str, Callable[[Tensor, Extent], Tensor]] = {
+    "round_prefer_floor": lambda n, d: (2 * n + d - 1) // (2 * d),
+    "round_prefer_ceil": lambda n, d: (2 * n + d) // (2 * d),
+    "floor": lambda n, d: n // d,
+    "ceil": lambda n, d: (n + d - 1) // d,
 }
 
 
@@ -37,6 +55,7 @@ class _Axis:
     index: int
     size: Extent
     scale: Tensor
+    fraction: tuple[Extent, Extent] | None  # the scale, where it is known exactly
     unchanged: bool
 
 
@@ -52,6 +71,8 @@ def _real(x: Tensor, extent: Extent) -> Tensor:
 
 def _by_scales(x: Tensor, axes: Sequence[int], scales: Tensor) -> list[_Axis]:
     known, result = _ops.constant_value(scales), []
+    if known is not None and not (np.isfinite(known) & (known > 0)).all():
+        raise FormatError(f"the scales must be positive and finite, not {known.tolist()}")
     for slot, axis in enumerate(axes):
         size = _ops.extent(x, axis)
         if known is not None and float(known[slot]).is_integer():
@@ -60,23 +81,38 @@ def _by_scales(x: Tensor, axes: Sequence[int], scales: Tensor) -> list[_Axis]:
             size = int(np.float32(size) * known[slot])
         else:
             size = mg.astype(_real(x, size) * scales[slot], mg.int64)
-        result.append(_Axis(axis, size, scales[slot], known is not None and known[slot] == 1))
+        fraction = None if known is None else float(known[slot]).as_integer_ratio()
+        if fraction is not None and fraction[1] > _MAX_EXACT_DENOMINATOR:
+            fraction = None
+        result.append(_Axis(axis, size, scales[slot], fraction, fraction == (1, 1)))
     return result
 
 
 def _by_sizes(x: Tensor, axes: Sequence[int], sizes: Tensor, policy: str) -> list[_Axis]:
-    extreme = choice({"stretch": None, "not_larger": mg.min, "not_smaller": mg.max}, policy, "the policy")
-    old = [_real(x, _ops.extent(x, axis)) for axis in axes]
+    extreme = choice(
+        {"stretch": None, "not_larger": mg.argmin, "not_smaller": mg.argmax}, policy, "the policy"
+    )
+    old = [_ops.extent(x, axis) for axis in axes]
     new = [item(sizes[slot]) for slot in range(len(axes))]
-    scales = [_real(x, size) / extent for size, extent in zip(new, old, strict=True)]
+    scales = [_real(x, size) / _real(x, extent) for size, extent in zip(new, old, strict=True)]
     if extreme is not None:
-        scale = extreme(mg.stack(scales))
+        slot = extreme(mg.stack(scales))
+        scale, fraction = mg.stack(scales)[slot], (sizes[slot], mg.take(mg.shape(x), list(axes))[slot])
         return [
-            _Axis(a, mg.astype(scale * n + 0.5, mg.int64), scale, False)
-            for a, n in zip(axes, old, strict=True)
+            _Axis(axis, mg.astype(scale * _real(x, extent) + 0.5, mg.int64), scale, fraction, False)
+            for axis, extent in zip(axes, old, strict=True)
         ]
     known, dims = _ops.known_elements(sizes) or [None] * len(axes), _ops.dims(x)
-    return [_Axis(axis, new[slot], scales[slot], known[slot] == dims[axis]) for slot, axis in enumerate(axes)]
+    return [
+        _Axis(axis, new[i], scales[i], (new[i], old[i]), known[i] == dims[axis])
+        for i, axis in enumerate(axes)
+    ]
+
+
+def _growth(x: Tensor, axis: _Axis) -> float:
+    """The axis's scale as far as it is known before running."""
+    old = x.shape[axis.index]
+    return axis.size / old if isinstance(axis.size, int) and isinstance(old, int) and old else 1
 
 
 def _source_coordinates(x: Tensor, axis: _Axis, mode: str, crop: tuple[Tensor, Tensor] | None) -> Tensor:
@@ -93,13 +129,32 @@ def _source_coordinates(x: Tensor, axis: _Axis, mode: str, crop: tuple[Tensor, T
         )
     formulas: dict[str, Callable[[], Tensor]] = {
         "half_pixel": lambda: centered,
-        "half_pixel_symmetric": lambda: centered + old / 2 * (1 - new / (axis.scale * old)),
+        "half_pixel_symmetric": lambda: (target + 0.5 - new / 2) / axis.scale + (old - 1) / 2,
         "pytorch_half_pixel": lambda: mg.where(new > 1, centered, 0),
         "align_corners": lambda: mg.where(new > 1, target * (old - 1) / (new - 1), 0),
         "asymmetric": lambda: target / axis.scale,
         "tf_half_pixel_for_nn": lambda: (target + 0.5) / axis.scale,
     }
     return choice(formulas, mode, "coordinate_transformation_mode")()
+
+
+def _exact_coordinates(x: Tensor, axis: _Axis, mode: str) -> tuple[Tensor, Extent] | None:
+    """`_source_coordinates` as numerators and their denominator, or None if the scale is inexact."""
+    old, new, target = _ops.extent(x, axis.index), axis.size, x.graph.arange(axis.size)
+    if mode == "align_corners":
+        return target * (old - 1), larger(new - 1, 1)
+    if axis.fraction is None:
+        return None
+    up, down = axis.fraction
+    center = (2 * target + 1) * down
+    numerators: dict[str, Callable[[], Tensor]] = {
+        "half_pixel": lambda: center - up,
+        "half_pixel_symmetric": lambda: center - new * down + (old - 1) * up,
+        "pytorch_half_pixel": lambda: (center - up) * smaller(new - 1, 1),
+        "asymmetric": lambda: center - down,
+        "tf_half_pixel_for_nn": lambda: center,
+    }
+    return (numerators[mode](), 2 * up) if mode in numerators else None
 
 
 def _interpolate(
@@ -161,7 +216,8 @@ def resize(
     box = mg.astype(roi, mg.float32) if roi is not None and transformation == "tf_crop_and_resize" else None
     y = x if mode == "nearest" else widen(x) if is_float(x) else mg.astype(x, mg.float32)
     outside = None
-    for slot, axis in enumerate(targets):
+    # Shrinking first keeps every step no larger than the input or the result.
+    for slot, axis in sorted(enumerate(targets), key=lambda entry: _growth(x, entry[1]) >= 1):
         if axis.unchanged and box is None:
             continue
         crop = None if box is None else (box[slot], box[len(axes) + slot])
@@ -172,11 +228,15 @@ def resize(
         if mode != "nearest":
             y = _interpolate(y, axis, source, cubic, bool(antialias), bool(exclude_outside))
             continue
-        if legacy:
-            nearest = mg.where(axis.scale < 1, mg.ceil(source), mg.floor(source))
-        else:
-            nearest = choice(_ROUNDINGS, nearest_mode, "nearest_mode")(source)
-        y = mg.take(y, clamp(mg.astype(nearest, mg.int64), 0, last), axis=axis.index)
+        exact = _exact_coordinates(x, axis, transformation)
+        picks = [
+            mg.astype(choice(_ROUNDINGS, rounding, "nearest_mode")(source), mg.int64)
+            if exact is None
+            else choice(_EXACT_ROUNDINGS, rounding, "nearest_mode")(*exact)
+            for rounding in (("ceil", "floor") if legacy else (nearest_mode,))
+        ]
+        nearest = mg.where(axis.scale < 1, *picks) if legacy else picks[0]
+        y = mg.take(y, clamp(nearest, 0, last), axis=axis.index)
     if outside is not None:
         y = mg.where(outside, mg.astype(node.graph.constant(extrapolation_value), y.dtype), y)
     if is_float(y) and not is_float(x):

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -30,26 +31,32 @@ from mpsgraph.onnx._registry import MICROSOFT, converts
 # Along one axis: the index of an element to read, and its weight.
 Tap = tuple[Tensor, Tensor]
 
-
-def weighted_reads(x: Tensor, image: Tensor, taps: Sequence[Sequence[Tap]]) -> list[Tensor]:
-    """For each combination of one tap per spatial axis, [..., channels]. Reads outside the image are zero.
-
-    `image` picks from the batch, and broadcasts with the taps.
-    """
-    batch, channels, *spatial = _ops.extents(x)
-    pixels = mg.reshape(mg.moveaxis(x, 1, -1), [batch * product(spatial), channels])
-    terms = []
-    for corner in itertools.product(*taps):
-        row, weight = image, x.graph.constant(1, x.dtype)
-        for (index, factor), extent in zip(corner, spatial, strict=True):
-            row = row * extent + clamp(index, 0, extent - 1)
-            weight = weight * mg.where((index >= 0) & (index < extent), factor, 0)
-        terms.append(mg.where(weight[..., None] == 0, 0, mg.take(pixels, row, axis=0) * weight[..., None]))
-    return terms
+# A deformable convolution reads its window in at most this many parts, each of which adds nodes.
+_MAX_WINDOW_PARTS = 32
 
 
-def total(terms: Sequence[Tensor]) -> Tensor:
-    return sum(terms[1:], terms[0])
+class Pixels:
+    """A batch of images with the channels last, so that reading a pixel is reading one row."""
+
+    def __init__(self, x: Tensor) -> None:
+        batch, channels, *self.spatial = _ops.extents(x)
+        self.rows = mg.reshape(mg.moveaxis(x, 1, -1), [batch * product(self.spatial), channels])
+
+    def weighted_reads(self, image: Tensor, taps: Sequence[Sequence[Tap]]) -> Iterator[Tensor]:
+        """For each combination of one tap per spatial axis, [..., channels]. Outside the image it is zero.
+
+        `image` picks from the batch, and broadcasts with the taps. Combine each read before asking for the
+        next: nodes run in order, so reads that are made together are held together.
+        """
+        for corner in itertools.product(*taps):
+            row, weight = image, image.graph.constant(1, self.rows.dtype)
+            for (index, factor), extent in zip(corner, self.spatial, strict=True):
+                row = row * extent + clamp(index, 0, extent - 1)
+                weight = weight * mg.where((index >= 0) & (index < extent), factor, 0)
+            yield mg.where(weight[..., None] == 0, 0, mg.take(self.rows, row, axis=0) * weight[..., None])
+
+    def interpolate(self, image: Tensor, taps: Sequence[Sequence[Tap]]) -> Tensor:
+        return functools.reduce(mg.add, self.weighted_reads(image, taps))
 
 
 def _index(coordinate: Tensor) -> Tensor:
@@ -106,9 +113,8 @@ def grid_sample(
         ]
 
     taps = [axis_taps(axis) for axis in range(2, x.ndim)]
-    return mg.astype(
-        mg.moveaxis(total(weighted_reads(wide, positions(grid, 0)[..., 0], taps)), -1, 1), x.dtype
-    )
+    y = Pixels(wide).interpolate(positions(grid, 0)[..., 0], taps)
+    return mg.astype(mg.moveaxis(y, -1, 1), x.dtype)
 
 
 @converts("DeformConv")
@@ -133,20 +139,30 @@ def deformable_conv(
     batch, channels, *spatial = _ops.extents(x)
     places, points, images = _ops.extents(offsets)[2:], math.prod(window), batch * offset_group
     offsets = mg.reshape(widen(offsets), [images, points, rank, *places])
-    taps = []
-    for axis, within in enumerate(np.indices(window).reshape(rank, points, *[1] * rank)):
-        shift = offsets[:, :, axis]
-        origin = positions(shift, 2 + axis) * strides[axis] - pads[axis] + within * dilations[axis]
-        taps.append(linear_taps(mg.astype(origin, shift.dtype) + shift))
-    grouped = mg.reshape(widen(x), [images, channels // offset_group, *spatial])
-    read = total(weighted_reads(grouped, along(node.graph.arange(images), 0, 2 + rank), taps))
-    if mask is not None:
-        read = read * mg.reshape(widen(mask), [images, points, *places, 1])
-    outputs, depth = _ops.extent(weight, 0), channels // group * points
-    columns = mg.reshape(mg.moveaxis(read, -1, 1), [batch, group, depth, product(places)])
-    y = mg.reshape(
-        mg.reshape(widen(weight), [group, outputs // group, depth]) @ columns, [batch, outputs, *places]
-    )
+    factors = None if mask is None else mg.reshape(widen(mask), [images, points, *places, 1])
+    pixels = Pixels(mg.reshape(widen(x), [images, channels // offset_group, *spatial]))
+    image = along(node.graph.arange(images), 0, 2 + rank)
+    outputs = _ops.extent(weight, 0)
+    kernel = mg.reshape(widen(weight), [group, outputs // group, channels // group, points])
+    coordinates = np.indices(window).reshape(rank, points, *[1] * rank)
+
+    def convolve(part: slice) -> Tensor:
+        """What some points of the window add to the result."""
+        taps = []
+        for axis, within in enumerate(coordinates[:, part]):
+            shift = offsets[:, part, axis]
+            origin = positions(shift, 2 + axis) * strides[axis] - pads[axis] + within * dilations[axis]
+            taps.append(linear_taps(mg.astype(origin, shift.dtype) + shift))
+        read = pixels.interpolate(image, taps)
+        if factors is not None:
+            read = read * factors[:, part]
+        depth = channels // group * len(range(points)[part])
+        columns = mg.reshape(mg.moveaxis(read, -1, 1), [batch, group, depth, product(places)])
+        return mg.reshape(kernel[..., part], [group, outputs // group, depth]) @ columns
+
+    step = math.ceil(points / _MAX_WINDOW_PARTS)
+    parts = (convolve(slice(start, start + step)) for start in range(0, points, step))
+    y = mg.reshape(functools.reduce(mg.add, parts), [batch, outputs, *places])
     return mg.astype(y if bias is None else y + along(bias, 1, y.ndim), x.dtype)
 
 

@@ -1,8 +1,6 @@
-"""Fourier transforms, as products with the transform's matrix, and the mel filter bank."""
+"""Fourier transforms of signals and of their frames, and the mel filter bank."""
 
 from __future__ import annotations
-
-import math
 
 import mpsgraph as mg
 from mpsgraph import Tensor, _ops
@@ -11,55 +9,36 @@ from mpsgraph.onnx._converters.common import (
     axis_of,
     extent_tensor,
     item,
+    product,
     scalar,
     spread,
     widen,
 )
+from mpsgraph.onnx._converters.fourier import Complex, fourier
 from mpsgraph.onnx._converters.reduction import around_axis
 from mpsgraph.onnx._importer import Node
 from mpsgraph.onnx._registry import converts
 from mpsgraph.onnx._tensors import dtype_of
 
 
-def _unit_circle(steps: Tensor, length: Extent, dtype: mg.DType) -> tuple[Tensor, Tensor]:
-    """The cosine and sine of `steps / length` turns. Integer arithmetic keeps quarter turns exact."""
-    quadrant = (8 * steps + length) // (2 * length)
-    angle = (
-        mg.astype(4 * steps - quadrant * length, dtype)
-        * (math.pi / 2)
-        / extent_tensor(steps.graph, length, dtype)
-    )
-    cosine, sine, odd = mg.cos(angle), mg.sin(angle), quadrant % 2 == 1
-    sign = mg.astype(1 - 2 * (quadrant // 2 % 2), dtype)
-    return sign * mg.where(odd, -sine, cosine), sign * mg.where(odd, cosine, sine)
-
-
 def _transform(x: Tensor, length: Extent, inverse: bool, onesided: bool) -> Tensor:
     """Transforms axis -2 of `x`, whose last axis holds a real part and maybe an imaginary one."""
-    graph = x.graph
-    wide, half = widen(x), length // 2 + 1
-    inputs, outputs = (
-        (half if onesided and inverse else length),
-        (half if onesided and not inverse else length),
-    )
-    is_real = x.shape[-1] == 1
-    missing = [inputs - _ops.extent(x, -2), 0 if is_real else 2 - _ops.extent(x, -1)]
-    wide = _ops.pad(wide, [0] * x.ndim, [*[0] * (x.ndim - 2), *missing])
-    row = graph.arange(inputs)[:, None]
-    steps = row * graph.arange(outputs) % length
-    cosine, sine = (
-        mg.take(table, steps, axis=0) for table in _unit_circle(graph.arange(length), length, wide.dtype)
-    )
-    sine = sine if inverse else -sine
+    graph, batch, half = x.graph, _ops.extents(x)[:-2], length // 2 + 1
+    inputs = half if onesided and inverse else length
+    outputs = half if onesided and not inverse else length
+    parts = 1 if x.shape[-1] == 1 else 2
+    missing = [inputs - _ops.extent(x, -2), parts - _ops.extent(x, -1)]
+    wide = _ops.pad(widen(x), [0] * x.ndim, [*[0] * len(batch), *missing])
+    wide = mg.reshape(wide, [product(batch), inputs, parts])
     if onesided and inverse:
         # Every frequency but the first and the middle one also stands for its mirror image.
-        copies = mg.astype(mg.where((row == 0) | (2 * row == length), 1, 2), wide.dtype)
-        cosine, sine = cosine * copies, sine * copies
-    real, imaginary = wide[..., 0] @ cosine, wide[..., 0] @ sine
-    if not is_real:
-        real, imaginary = real - wide[..., 1] @ sine, imaginary + wide[..., 1] @ cosine
+        row = graph.arange(inputs)[:, None]
+        wide = mg.where((row == 0) | (2 * row == length), wide, 2 * wide)
+    signals = Complex(wide[..., 0], wide[..., 1] if parts == 2 else None)
+    real, imaginary = fourier(signals, length, outputs, inverse).parts()
     y = real[..., None] if onesided and inverse else mg.stack([real, imaginary], axis=-1)
-    return mg.astype(y / extent_tensor(graph, length, y.dtype) if inverse else y, x.dtype)
+    y = mg.reshape(y, [*batch, outputs, _ops.extent(y, -1)])
+    return y / extent_tensor(graph, length, y.dtype) if inverse else y
 
 
 @converts("DFT")
@@ -77,9 +56,8 @@ def dft(
         extent = _ops.extent(x, axis)
         default = 2 * (extent - 1) if inverse and onesided else extent
         size = default if length is None else item(length)
-        return mg.moveaxis(
-            _transform(mg.moveaxis(x, axis, -2), size, bool(inverse), bool(onesided)), -2, axis
-        )
+        y = _transform(mg.moveaxis(x, axis, -2), size, bool(inverse), bool(onesided))
+        return mg.astype(mg.moveaxis(y, -2, axis), x.dtype)
 
     if given_axis is None:
         return run(x, axis_of((1 if node.opset < 20 else -2) if axis is None else axis, x.ndim))
@@ -106,8 +84,9 @@ def stft(
     samples = _ops.extent(signal, 1)
     size = _ops.extent(window, 0) if window is not None else samples if length is None else item(length)
     starts = node.graph.arange((samples - size) // item(step) + 1) * item(step)
-    frames = mg.take(signal, starts[:, None] + node.graph.arange(size), axis=1)
-    return _transform(frames if window is None else frames * window[:, None], size, False, bool(onesided))
+    frames = mg.take(widen(signal), starts[:, None] + node.graph.arange(size), axis=1)
+    y = _transform(frames if window is None else frames * window[:, None], size, False, bool(onesided))
+    return mg.astype(y, signal.dtype)
 
 
 @converts("MelWeightMatrix")
