@@ -53,7 +53,7 @@ Builder make_builder(Result (*function)(Parameters...)) {
   X(relu) X(repeat) X(reshape) X(rms_norm) X(roll) X(scatter_elements) X(scatter_nd) X(searchsorted) X(shape) \
   X(silu) X(slice) X(softmax) X(softplus) X(sort) X(squeeze) X(stack) X(standard_deviation) X(subscript)      \
   X(sum) X(take) X(take_along_axis) X(tensordot) X(tile) X(top_k) X(tril) X(triu) X(unique_all) X(unstack)    \
-  X(update_slice) X(variance) X(vecdot) X(where)
+  X(update_slice) X(variance) X(vecdot) X(vector_norm) X(where)
 // clang-format on
 
 const Builder& find_builder(std::string_view name) {

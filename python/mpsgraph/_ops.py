@@ -186,6 +186,11 @@ def fmod(x: Operand, y: Operand) -> Tensor:
     return build("fmod", x, y)
 
 
+def vector_norm(x: Operand, axes: Axes | None, keepdims: bool) -> Tensor:
+    """The Euclidean length, also where the squares would overflow or vanish."""
+    return build("vector_norm", x, axes, keepdims)
+
+
 def bitcast(x: Operand, dtype: DTypeLike) -> Tensor:
     return build("bitcast", x, dtype)
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal, overload
 
 from . import _core
-from ._array.dtypes import finfo
+from ._array.dtypes import finfo, isdtype
 from ._core import Error, ShapeError, UnsupportedError
 from ._ops import extents, window
 from ._tensor import Axes, DTypeLike, Operand, Shape, Tensor, build, check_choice, is_true, refusal
@@ -190,11 +190,14 @@ def embedding(
         return rows
     if not isinstance(norm_type, numbers.Real) or not norm_type > 0:
         raise refusal(Error, f"embedding: norm_type must be positive, not {norm_type}")
-    if norm_type == float("inf"):
-        norms = build("max", abs(rows), -1, True)
-    else:
-        norms = build("sum", abs(rows) ** norm_type, -1, True, None) ** (1 / norm_type)
-    return build("where", norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows)
+    wide = rows if rows.dtype == _core.float64 else rows.astype(_core.float32)
+    norms = build("max", abs(wide), -1, True)
+    if norm_type != float("inf"):
+        # Relative to the largest element, the powers cannot overflow.
+        powers = (abs(wide) / build("where", norms > 0, norms, 1)) ** norm_type
+        norms = norms * build("sum", powers, -1, True, None) ** (1 / norm_type)
+    limited = build("where", norms > max_norm, wide * (max_norm / (norms + 1e-7)), wide)
+    return limited.astype(rows.dtype) if isdtype(rows.dtype, "real floating") else limited
 
 
 def conv1d(

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 
 #include "ir/ops/ops.h"
 
@@ -93,6 +94,77 @@ Labelled contract(Labelled a, Labelled b, const Ints& kept, bool broadcasts) {
   return {reshape(result, join({extents(result, 0, batch_end), row_shape, column_shape})),
           chain(chain(batch, rows), columns)};
 }
+
+// Chooses which two terms of an einsum to contract next. A bad order can make an outer product of operands
+// that a third would have reduced.
+class ContractionOrder {
+ public:
+  struct Step {
+    size_t first = 0;
+    size_t second = 1;
+    double cost = kInfinity;
+  };
+
+  ContractionOrder(const std::vector<Labelled>& terms, Ints output) : output_(std::move(output)) {
+    for (const Labelled& term : terms) {
+      for (const int64_t label : term.labels) {
+        const Dim dim = term.dim_of(label);
+        double& extent = extents_[label];
+        extent = std::max(extent, dim.is_static() ? static_cast<double>(dim.value()) : kSymbolicExtent);
+      }
+    }
+  }
+
+  // The labels that the output or some term outside the step has.
+  Ints needed_after(const std::vector<Ints>& terms, const Step& step) const {
+    Ints needed = output_;
+    for (size_t i = 0; i < terms.size(); ++i) {
+      if (i != step.first && i != step.second) needed = chain(needed, filter(terms[i], needed, false));
+    }
+    return needed;
+  }
+
+  // With few terms, the first step of the cheapest order. With more, the step that frees the most memory.
+  Step next(const std::vector<Ints>& terms) const {
+    Step best;
+    for (size_t second = 1; second < std::min(terms.size(), kMaxCandidates); ++second) {
+      for (size_t first = 0; first < second; ++first) {
+        Step step{first, second};
+        step.cost = cost(terms, step);
+        if (step.cost < best.cost) best = step;
+      }
+    }
+    return best;
+  }
+
+ private:
+  static constexpr double kSymbolicExtent = 256;  // a guess, since one order serves every size
+  static constexpr double kCostOfStoring = 32;    // an element, in multiplications
+  static constexpr size_t kMaxSearched = 6;
+  static constexpr size_t kMaxCandidates = 32;
+
+  double size(const Ints& labels) const {
+    double count = 1;
+    for (const int64_t label : labels) count *= extents_.at(label);
+    return count;
+  }
+
+  double cost(const std::vector<Ints>& terms, const Step& step) const {
+    const Ints& a = terms[step.first];
+    const Ints& b = terms[step.second];
+    const Ints both = chain(a, filter(b, a, false));
+    const Ints result = filter(both, needed_after(terms, step), true);
+    if (terms.size() > kMaxSearched) return size(result) - size(a) - size(b);
+    std::vector<Ints> rest = terms;
+    rest[step.first] = result;
+    rest.erase(rest.begin() + static_cast<ptrdiff_t>(step.second));
+    const Ints multiplied = chain(result, filter(filter(a, b, true), result, false));
+    return size(multiplied) + kCostOfStoring * size(result) + (rest.size() > 1 ? next(rest).cost : 0);
+  }
+
+  Ints output_;
+  std::map<int64_t, double> extents_;
+};
 
 // `ellipsis_rank` is how many axes "..." stands for.
 Ints parse_term(std::string_view term, int64_t ellipsis_rank) {
@@ -191,13 +263,15 @@ Tensor einsum(const std::string& equation, const Operands& operands) {
     }
   }
 
-  Labelled result = terms[0];
-  for (size_t i = 1; i < terms.size(); ++i) {
-    Ints needed = output;
-    for (size_t later = i + 1; later < terms.size(); ++later) needed = chain(needed, terms[later].labels);
-    result = contract(result, terms[i], needed, true);
+  const ContractionOrder order(terms, output);
+  while (terms.size() > 1) {
+    std::vector<Ints> labels(terms.size());
+    std::transform(terms.begin(), terms.end(), labels.begin(), [](const Labelled& x) { return x.labels; });
+    const ContractionOrder::Step step = order.next(labels);
+    terms[step.first] = contract(terms[step.first], terms[step.second], order.needed_after(labels, step), true);
+    terms.erase(terms.begin() + static_cast<ptrdiff_t>(step.second));
   }
-  return sum_all_but(result, output).in_order(output);
+  return sum_all_but(terms[0], output).in_order(output);
 }
 
 }  // namespace mg::ops

@@ -28,7 +28,10 @@ class AxisResizer {
   // PyTorch's linear and antialiased modes copy an axis that a factor leaves as long as it was.
   void copy_if_unchanged() { step_ = where(equal(real(size_), real(length_)), 1, step_); }
 
-  Tensor nearest(bool exact) const { return sample(floor((exact ? outputs() + 0.5 : outputs()) * step_)); }
+  // PyTorch rounds this coordinate to float32 for float64 data too, which settles its ties.
+  Tensor nearest(bool exact) const {
+    return sample(floor(astype((exact ? outputs() + 0.5 : outputs()) * step_, DType::Float32)));
+  }
 
   Tensor linear() const {
     const Tensor source = maximum(sources(), 0);
@@ -63,8 +66,9 @@ class AxisResizer {
     const Tensor support = width * (is_cubic ? 2 : 1);
     const Tensor centres = (outputs() + 0.5) * step_;
     const Tensor first = astype(maximum(centres - support + 0.5, 0), DType::Int64);
-    // The step is below length / size + length / size², so below twice their ratio.
-    const Tensor positions = neighbours(first, (length_ / size_ + 1) * (is_cubic ? 8 : 4) + 1);
+    // The kernel spans twice its support, and the width is at most this ratio.
+    const Extent cells = align_corners_ ? larger(size_ - 1, 1) : size_;
+    const Tensor positions = neighbours(first, larger(length_, size_) * (is_cubic ? 4 : 2) / cells + 2);
     const Tensor distances = (positions - expand_dims(centres, {1}) + 0.5) / width;
     const Tensor weights = is_cubic ? cubic_weight(distances, -0.5) : maximum(1 - abs(distances), 0);
     return weighted(positions, where(less(positions, length_.operand()), weights, 0));
@@ -126,13 +130,24 @@ Tensor interpolate(Tensor x, const Extents& size, const std::vector<double>& fac
   if (count < 1 || std::ssize(size) + std::ssize(factors) != count || (!size.empty() && !factors.empty())) {
     fail(ErrorKind::Shape, "expected a size or a scale factor for each spatial axis of ", x);
   }
-  Tensor result = is_nearest ? x : widen(x);
+  Extents targets;
   for (int64_t i = 0; i < count; ++i) {
     const Extent length = extent(x, i + 2);
-    const Extent target = size.empty() ? scaled(length, factors[i]) : size[i];
+    const Extent& target = targets.emplace_back(size.empty() ? scaled(length, factors[i]) : size[i]);
     if (length.is(0) || (target.is_static() && target.value() < 1)) {
       fail(ErrorKind::Shape, "cannot resize axis ", i + 2, " of ", x, " from or to no elements");
     }
+  }
+  // Shrinking first keeps every step no larger than the input or the result.
+  Ints order = axis_range(0, count);
+  std::stable_partition(order.begin(), order.end(), [&](int64_t i) {
+    const Extent change = targets[i].is_static() && x.dims()[i + 2].is_static() ? targets[i] - extent(x, i + 2) : 0;
+    return size.empty() ? factors[i] < 1 : change.value() < 0;
+  });
+
+  Tensor result = is_nearest ? x : widen(x);
+  for (const int64_t i : order) {
+    const Extent& target = targets[i];
     const bool keeps_factor = size.empty() && !recompute_factors;
     AxisResizer resizer(result, i + 2, target, keeps_factor ? std::optional(factors[i]) : std::nullopt,
                         align_corners);

@@ -140,8 +140,8 @@ Tensor group_norm(Tensor x, int64_t groups, const OptionalOperand& weight, const
   x = with_parameters(x, {weight, bias});
   const Tensor grouped =
       reshape(widen(x), {extent(x, 0), groups, channels / groups * product(extents(x, 2, x.rank()))});
-  return astype(scale_and_shift(reshape(standardize(grouped, {2}, epsilon), extents(x)), weight, bias),
-                x.dtype());
+  const Tensor normalised = reshape(layer_norm(grouped, 1, {}, {}, epsilon), extents(x));
+  return astype(scale_and_shift(normalised, weight, bias), x.dtype());
 }
 
 Tensor batch_norm(Tensor x, const OptionalOperand& mean, const OptionalOperand& variance,
@@ -153,7 +153,8 @@ Tensor batch_norm(Tensor x, const OptionalOperand& mean, const OptionalOperand& 
   if (!mean) {
     Ints axes = axis_range(1, x.rank());
     axes[0] = 0;
-    return astype(scale_and_shift(standardize(wide, axes, epsilon), weight, bias), x.dtype());
+    const Tensor deviation = hypot(standard_deviation(wide, axes, true), std::sqrt(epsilon));
+    return astype(scale_and_shift(centre(wide, axes) / deviation, weight, bias), x.dtype());
   }
   // One multiply and one add, so that constant parameters fold into a convolution.
   const Tensor deviation = sqrt(per_channel(wide, *variance, "the variance") + epsilon);

@@ -150,6 +150,10 @@ Tensor any(Tensor x, const Axes& axes = {}, bool keepdims = false);
 Tensor count_nonzero(Tensor x, const Axes& axes = {}, bool keepdims = false);
 Tensor variance(Tensor x, const Axes& axes = {}, bool keepdims = false, double correction = 0);
 Tensor standard_deviation(Tensor x, const Axes& axes = {}, bool keepdims = false, double correction = 0);
+// The Euclidean length.
+Tensor vector_norm(Tensor x, const Axes& axes = {}, bool keepdims = false);
+// x minus its mean along the axes. A flat row gives zeros.
+Tensor centre(Tensor x, const Axes& axes);
 Tensor argmin(Tensor x, OptionalAxis axis = {}, bool keepdims = false);
 Tensor argmax(Tensor x, OptionalAxis axis = {}, bool keepdims = false);
 Tensor cumulative_sum(Tensor x, OptionalAxis axis = {}, OptionalDType dtype = {},
@@ -176,7 +180,7 @@ Tensor isin(const Operand& values, const Operand& members);
 Tensor matmul(const Operand& a, const Operand& b);
 Tensor tensordot(const Operand& a, const Operand& b, const Ints& a_axes, const Ints& b_axes);
 Tensor vecdot(const Operand& a, const Operand& b, int64_t axis = -1);
-// Contracts from left to right.
+// Contracts in the order that is estimated to cost least.
 Tensor einsum(const std::string& equation, const Operands& operands);
 
 }  // namespace mg::ops

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "ir/ops/ops.h"
 
@@ -44,13 +45,33 @@ Tensor cumulative(Op op, Tensor x, OptionalAxis axis, OptionalDType dtype, bool 
              op == Op::CumulativeSum ? 0 : 1);
 }
 
-Tensor wide_variance(Tensor x, const Axes& axes, bool keepdims, double correction) {
-  const Tensor wide = widen(x);
-  const Tensor squares = square(wide - mean(wide, axes, true));
-  if (correction == 0) return mean(squares, axes, keepdims);
+// A power of two that broadcasts against x, and after which squares along the axes neither overflow nor
+// vanish. It is 1 for values of ordinary size.
+Tensor scale_for_squares(Tensor x, const Axes& axes) {
+  if (x.dtype() == DType::Float16) return Operand(1).to(*x.graph, DType::Float32);
+  const Tensor peak = reduce(Op::ReduceMax, abs(widen(x)), axes, true);
+  // Float64's exponents reach eight times as far as float32's.
+  const auto power = [&](int exponent) {
+    return Operand(std::ldexp(1.0, peak.dtype() == DType::Float64 ? 8 * exponent : exponent)).to(*x.graph, peak.dtype());
+  };
+  return where(greater(peak, power(48)), power(-80), where(less(peak, power(-32)), power(80), 1));
+}
+
+// The variance of x times `scale`, in float32 or float64.
+struct ScaledVariance {
+  Tensor value;
+  Tensor scale;
+};
+
+ScaledVariance scaled_variance(Tensor x, const Axes& axes, bool keepdims, double correction) {
+  const Tensor scale = scale_for_squares(x, axes);
+  const Tensor squares = square(centre(widen(x) * scale, axes));
   Extent count = 1;
   for (const int64_t axis : sorted_axes(x, axes)) count = count * extent(x, axis);
-  return sum(squares, axes, keepdims) / maximum(count.operand().to(*x.graph, wide.dtype()) - correction, 0);
+  const Tensor value = correction == 0 ? mean(squares, axes, keepdims)
+                                       : sum(squares, axes, keepdims) /
+                                             maximum(count.operand().to(*x.graph, scale.dtype()) - correction, 0);
+  return {value, scale.rank() == 0 ? scale : reshape(scale, extents(value))};
 }
 
 Tensor top_indices(Tensor x, const Extent& k, int64_t axis, bool largest) {
@@ -118,12 +139,26 @@ Tensor count_nonzero(Tensor x, const Axes& axes, bool keepdims) {
   return sum(astype(x, DType::Bool), axes, keepdims);
 }
 
+Tensor centre(Tensor x, const Axes& axes) {
+  // The second mean is the rounding error of the first, which would be all that is left of a flat row.
+  const Tensor rough = x - mean(x, axes, true);
+  return rough - mean(rough, axes, true);
+}
+
 Tensor variance(Tensor x, const Axes& axes, bool keepdims, double correction) {
-  return astype(wide_variance(x, axes, keepdims, correction), to_float(x).dtype());
+  const auto [value, scale] = scaled_variance(x, axes, keepdims, correction);
+  return astype(value / scale / scale, to_float(x).dtype());
 }
 
 Tensor standard_deviation(Tensor x, const Axes& axes, bool keepdims, double correction) {
-  return astype(sqrt(wide_variance(x, axes, keepdims, correction)), to_float(x).dtype());
+  const auto [value, scale] = scaled_variance(x, axes, keepdims, correction);
+  return astype(sqrt(value) / scale, to_float(x).dtype());
+}
+
+Tensor vector_norm(Tensor x, const Axes& axes, bool keepdims) {
+  const Tensor scale = scale_for_squares(x, axes);
+  const Tensor length = sqrt(sum(square(widen(x) * scale), axes, true)) / scale;
+  return astype(keepdims ? length : squeeze(length, sorted_axes(x, axes)), to_float(x).dtype());
 }
 
 Tensor argmin(Tensor x, OptionalAxis axis, bool keepdims) {

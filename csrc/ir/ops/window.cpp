@@ -89,6 +89,25 @@ struct Placement {
   }
 };
 
+// The maximum of each window and, if wanted, its position. NaN is largest, and of equals the first counts.
+struct Peaks {
+  Tensor values;
+  std::optional<Tensor> positions;
+
+  Peaks sliced(int64_t axis, int64_t start, int64_t end, int64_t step) const {
+    const auto part = [&](Tensor x) { return slice_axis(x, axis, start, end, step); };
+    return {part(values), positions ? std::optional(part(*positions)) : std::nullopt};
+  }
+
+  Peaks merged(const Peaks& other) const {
+    const Tensor best = maximum(values, other.values);
+    if (!positions || !other.positions) return {best, std::nullopt};
+    const auto is_best = [&](Tensor x) { return logical_or(equal(x, best), isnan(x)); };
+    const Tensor first = where(is_best(other.values), minimum(*positions, *other.positions), *positions);
+    return {best, where(is_best(values), first, *other.positions)};
+  }
+};
+
 struct Pooling {
   Ints size;
   Placement declared;  // without the padding that ceil mode adds
@@ -108,23 +127,26 @@ struct Pooling {
     return emit(op, {x}, attrs.set(Attr::Window, size));
   }
 
-  // [batch, channels, results..., window...], for what the pooling primitives cannot do.
-  Tensor patches(Tensor x, const Operand& fill) const {
-    x = placement.padded(x, fill);
-    Graph& graph = *x.graph;
-    Ints window_axes;
+  // For what the pooling primitives cannot do. Along each axis in turn, two windows that touch or overlap
+  // merge into one of up to twice the length, so nothing is ever larger than the padded image.
+  Peaks peaks(Peaks best) const {
     for (int64_t i = 0; i < std::ssize(size); ++i) {
-      const int64_t axis = 2 + 2 * i;
-      const Extent results =
-          (extent(x, axis) - placement.spans[i] + placement.strides[i]) / placement.strides[i];
-      const Tensor starts = iota(graph, results) * placement.strides[i];
-      x = take(x, expand_dims(starts, {1}) + iota(graph, size[i]) * placement.dilations[i], axis);
-      window_axes.push_back(axis + 1);
+      const int64_t axis = 2 + i;
+      const Extent spare = extent(best.values, axis) - placement.spans[i];
+      if (spare.is_static() && spare.value() < -placement.strides[i]) {
+        fail(ErrorKind::Shape, "the window ", size, " is larger than the padded ", best.values);
+      }
+      for (int64_t covered = 1; covered < size[i];) {
+        const int64_t added = std::min(covered, size[i] - covered);
+        const int64_t offset = added * placement.dilations[i];
+        covered += added;
+        const int64_t step = covered == size[i] ? placement.strides[i] : 1;
+        best = best.sliced(axis, 0, -offset, step).merged(best.sliced(axis, offset, INT64_MAX, step));
+      }
+      if (size[i] == 1) best = best.sliced(axis, 0, INT64_MAX, placement.strides[i]);
     }
-    return moveaxis(x, window_axes, window_axes_last());
+    return best;
   }
-
-  Ints window_axes_last() const { return axis_range(-std::ssize(size), 0); }
 };
 
 Operand lowest_value(DType dtype) {
@@ -195,17 +217,16 @@ Tensor max_pool(Tensor x, const Ints& size, const Window& window) {
   if (is_float(x.dtype())) return pooling.apply(Op::MaxPool, x);
   // Float32 holds these exactly.
   if (itemsize(x.dtype()) <= 2) return astype(pooling.apply(Op::MaxPool, to_float(x)), x.dtype());
-  return max(pooling.patches(x, lowest_value(x.dtype())), pooling.window_axes_last());
+  return pooling.peaks({pooling.placement.padded(x, lowest_value(x.dtype())), std::nullopt}).values;
 }
 
 Tensor max_pool_indices(Tensor x, const Ints& size, const Window& window) {
   const Pooling pooling(x, size, window);
-  const Ints axes = pooling.window_axes_last();
   const Extent area = product(extents(x, 2, x.rank()));
-  const Tensor positions = pooling.patches(reshape(iota(*x.graph, area), one_plane(x)), area.operand());
-  const Tensor values = pooling.patches(x, lowest_value(x.dtype()));
-  const Tensor is_best = logical_or(equal(values, max(values, axes, true)), isnan(values));
-  return min(where(is_best, positions, area.operand()), axes);
+  const Tensor values = pooling.placement.padded(x, lowest_value(x.dtype()));
+  const Tensor plane = pooling.placement.padded(reshape(iota(*x.graph, area), one_plane(x)), area.operand());
+  const Peaks peaks = pooling.peaks({values, plane});
+  return broadcast_to(peaks.positions.value_or(plane), extents(peaks.values));
 }
 
 Tensor avg_pool(Tensor x, const Ints& size, const Window& window, bool count_include_pad,

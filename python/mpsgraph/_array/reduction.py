@@ -222,5 +222,5 @@ def tensordot(x1: Operand, x2: Operand, /, *, axes: int | tuple[Axes, Axes] = 2)
 
 
 def einsum(equation: str, /, *operands: Operand) -> Tensor:
-    """NumPy's `einsum`, as matrix products from left to right."""
+    """NumPy's `einsum`, as matrix products in the order that is estimated to cost least."""
     return build("einsum", equation, operands)

@@ -55,7 +55,7 @@ def _log_sum_exp(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
 
 _REDUCERS: dict[str, Reducer] = {
     "ReduceL1": lambda x, axes, keep: _sum(mg.abs(x), axes, keep),
-    "ReduceL2": _in_floats(lambda x, axes, keep: mg.sqrt(_sum(x * x, axes, keep))),
+    "ReduceL2": _in_floats(_ops.vector_norm),
     "ReduceLogSum": _in_floats(lambda x, axes, keep: mg.log(_sum(x, axes, keep))),
     "ReduceLogSumExp": _in_floats(_log_sum_exp),
     "ReduceMax": _max,
