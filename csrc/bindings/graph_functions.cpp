@@ -41,26 +41,12 @@ Builder make_builder(Result (*function)(Parameters...)) {
   return make_builder(function, std::index_sequence_for<Parameters...>{});
 }
 
-// clang-format off
-#define MG_OTHER_FUNCTIONS(X)                                                                                 \
-  X(all) X(any) X(arange) X(argmax) X(argmin) X(argsort) X(astype) X(attention) X(avg_pool) X(batch_norm)     \
-  X(bitcast) X(broadcast_arrays) X(broadcast_to) X(clip) X(concat) X(conv) X(conv_transpose) X(count_nonzero) \
-  X(cumulative_prod) X(cumulative_sum) X(diff) X(dynamic_slice) X(einsum) X(elu) X(embedding) X(expand)       \
-  X(expand_dims) X(eye) X(flip) X(full) X(full_like) X(gather_elements) X(gather_nd) X(gelu) X(group_norm)    \
-  X(hardsigmoid) X(hardswish) X(interpolate) X(isin) X(layer_norm) X(leaky_relu) X(linear) X(linspace)        \
-  X(log_softmax) X(matmul) X(matrix_transpose) X(max) X(max_pool) X(max_pool_indices) X(mean) X(min) X(mish)  \
-  X(moveaxis) X(nonzero) X(pad) X(pad_or_crop) X(permute_dims) X(prod) X(random_normal) X(random_uniform)     \
-  X(relu) X(repeat) X(reshape) X(rms_norm) X(roll) X(scatter_elements) X(scatter_nd) X(searchsorted) X(shape) \
-  X(silu) X(slice) X(softmax) X(softplus) X(sort) X(squeeze) X(stack) X(standard_deviation) X(subscript)      \
-  X(sum) X(take) X(take_along_axis) X(tensordot) X(tile) X(top_k) X(tril) X(triu) X(unique_all) X(unstack)    \
-  X(update_slice) X(variance) X(vecdot) X(vector_norm) X(where)
-// clang-format on
-
 const Builder& find_builder(std::string_view name) {
-#define MG_ENTRY(function, ...) {#function, make_builder(&ops::function)},
-  static const std::unordered_map<std::string_view, Builder> kBuilders{MG_FLOAT_FUNCTIONS(
-      MG_ENTRY) MG_UNARY_FUNCTIONS(MG_ENTRY) MG_BINARY_FUNCTIONS(MG_ENTRY) MG_OTHER_FUNCTIONS(MG_ENTRY)};
-#undef MG_ENTRY
+  static const std::unordered_map<std::string_view, Builder> kBuilders{
+#define MG_FUNCTION(function) {#function, make_builder(&ops::function)},
+#include "bindings/functions.def"
+#undef MG_FUNCTION
+  };
   return kBuilders.at(name);
 }
 

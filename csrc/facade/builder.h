@@ -55,6 +55,14 @@ class Builder {
   GraphRef graph_;
 };
 
+inline std::optional<mg::Ints> or_all(const Ints& axes) {
+  return axes.empty() ? std::nullopt : std::optional(to_ints(axes));
+}
+inline std::optional<Operand> if_given(const Tensor& tensor) {
+  return tensor ? std::optional<Operand>(tensor) : std::nullopt;
+}
+inline std::vector<Operand> operands(const Tensors& tensors) { return {tensors.begin(), tensors.end()}; }
+
 template <class Result, class... Parameters, class... Arguments>
 auto build(const char* name, Result (*function)(Parameters...), const Arguments&... arguments) {
   const Builder builder(arguments...);

@@ -1,5 +1,5 @@
-// Saves a graph that calls the functions whose arguments the C++ API arranges by itself, so that a test can
-// compare each with NumPy or PyTorch. Usage: op_catalogue FILE.mpsg
+// Saves a graph that calls functions with every kind of argument that the C++ API converts, so that a test
+// can compare each with PyTorch. Usage: op_catalogue FILE.mpsg
 #include <mpsgraph/mpsgraph.h>
 
 int main(int /*argc*/, char** argv) {
@@ -40,6 +40,24 @@ int main(int /*argc*/, char** argv) {
       {"max_pool", nn::max_pool(x, {4, 4}, {.ceil_mode = true})},
       {"avg_pool", nn::avg_pool(x, {3, 3}, {.strides = {1}, .padding = {1}}, false)},
       {"interpolate", nn::interpolate(x, {9, 4}, "linear", true)},
+      {"leaky_relu", nn::leaky_relu(x, 0.2)},
+      {"elu", nn::elu(x, 0.5)},
+      {"softplus", nn::softplus(x, 2, 1)},
+      {"mish", nn::mish(x)},
+      {"hardsigmoid", nn::hardsigmoid(x)},
+      {"hardswish", nn::hardswish(x)},
+      {"max_pool_indices", nn::max_pool_indices(x, {2, 3})},
+      {"linspace", linspace(graph, 0, 1, extent(x, 0), DType::Float32)},
+      {"eye", eye(graph, 3, 3, 0, DType::Int32)},
+      {"full_like", full_like(x, 7, DType::Int64)},
+      {"broadcast_arrays", broadcast_arrays({row, x})[0]},
+      {"moveaxis", moveaxis(x, {1}, {-1})},
+      {"repeat", repeat(matrix, 2, 1)},
+      {"diff", diff(matrix, 0, 2, matrix)},
+      {"searchsorted", searchsorted(sort(row), matrix, true)},
+      {"unique_all", unique_all(round(x))[3]},
+      {"isin", isin(matrix, row)},
+      {"vecdot", vecdot(x, row)},
   });
   graph.save(argv[1]);
 }

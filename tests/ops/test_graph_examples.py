@@ -1,4 +1,4 @@
-"""The examples about building graphs, and the generated op reference."""
+"""The examples about building graphs."""
 
 import runpy
 from pathlib import Path
@@ -23,8 +23,3 @@ def test_example(name, expected, device, monkeypatch, capsys):
     runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
     printed = capsys.readouterr().out
     assert [text for text in expected if text not in printed] == [], printed
-
-
-def test_the_op_reference_is_current():
-    page = runpy.run_path(str(ROOT / "scripts" / "op_reference.py"))["page"]()
-    assert (ROOT / "docs" / "ops.md").read_text() == page, "run python scripts/op_reference.py"

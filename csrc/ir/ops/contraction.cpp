@@ -268,7 +268,8 @@ Tensor einsum(const std::string& equation, const Operands& operands) {
     std::vector<Ints> labels(terms.size());
     std::transform(terms.begin(), terms.end(), labels.begin(), [](const Labelled& x) { return x.labels; });
     const ContractionOrder::Step step = order.next(labels);
-    terms[step.first] = contract(terms[step.first], terms[step.second], order.needed_after(labels, step), true);
+    terms[step.first] =
+        contract(terms[step.first], terms[step.second], order.needed_after(labels, step), true);
     terms.erase(terms.begin() + static_cast<ptrdiff_t>(step.second));
   }
   return sum_all_but(terms[0], output).in_order(output);

@@ -61,6 +61,13 @@ Tensor in_wide_floats(const Operand& a, const Operand& b, Formula formula) {
 
 }  // namespace
 
+// X(function, primitive): integers and bool compute in float32.
+// clang-format off
+#define MG_FLOAT_FUNCTIONS(X)                                                                          \
+  X(acos, Acos) X(acosh, Acosh) X(asin, Asin) X(asinh, Asinh) X(atan, Atan) X(atanh, Atanh) X(cos, Cos) \
+  X(cosh, Cosh) X(erf, Erf) X(exp, Exp) X(log, Log) X(log2, Log2) X(log10, Log10) X(sigmoid, Sigmoid)   \
+  X(sin, Sin) X(sinh, Sinh) X(sqrt, Sqrt) X(tan, Tan) X(tanh, Tanh)
+// clang-format on
 #define MG_DEFINE(function, op) \
   Tensor function(Tensor x) { return emit(Op::op, {to_float(x)}); }
 MG_FLOAT_FUNCTIONS(MG_DEFINE)

@@ -141,7 +141,8 @@ Tensor interpolate(Tensor x, const Extents& size, const std::vector<double>& fac
   // Shrinking first keeps every step no larger than the input or the result.
   Ints order = axis_range(0, count);
   std::stable_partition(order.begin(), order.end(), [&](int64_t i) {
-    const Extent change = targets[i].is_static() && x.dims()[i + 2].is_static() ? targets[i] - extent(x, i + 2) : 0;
+    const Extent change =
+        targets[i].is_static() && x.dims()[i + 2].is_static() ? targets[i] - extent(x, i + 2) : 0;
     return size.empty() ? factors[i] < 1 : change.value() < 0;
   });
 

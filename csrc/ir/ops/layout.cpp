@@ -223,12 +223,13 @@ Tensor tile(Tensor x, const Extents& repetitions) {
   return x;
 }
 
-Tensor repeat(Tensor x, Tensor repeats, OptionalAxis axis) {
+Tensor repeat(Tensor x, const Operand& repeats, OptionalAxis axis) {
+  const Tensor given = repeats.to(*x.graph);
   if (!axis) x = flatten(x);
   const int64_t position = x.axis(axis.value_or(0));
-  if (repeats.rank() > 1) fail(ErrorKind::Shape, "the repeats must have rank 0 or 1, not ", repeats);
-  if (repeats.rank() == 0 || repeats.dims()[0] == 1) return repeat_axis(x, position, Extent(repeats), true);
-  const Tensor counts = broadcast_to(to_index(repeats), {extent(x, position)});
+  if (given.rank() > 1) fail(ErrorKind::Shape, "the repeats must have rank 0 or 1, not ", given);
+  if (given.rank() == 0 || given.dims()[0] == 1) return repeat_axis(x, position, Extent(given), true);
+  const Tensor counts = broadcast_to(to_index(given), {extent(x, position)});
   const Extent total = total_of(counts);
   // Each element marks where its copies end; the marks up to a position count the elements before it.
   const Tensor ends = cumulative_sum(check_index(counts, kMaxElements, false));

@@ -5,39 +5,50 @@
 
 namespace mg::ops {
 
-Tensor relu(Tensor x);
-Tensor leaky_relu(Tensor x, double slope = 0.01);
-Tensor elu(Tensor x, double alpha = 1);
-Tensor gelu(Tensor x, bool approximate = false);
-Tensor silu(Tensor x);
-Tensor softplus(Tensor x, double beta = 1, double threshold = 20);
-Tensor mish(Tensor x);
-Tensor hardsigmoid(Tensor x);
-Tensor hardswish(Tensor x);
-Tensor softmax(Tensor x, int64_t axis = -1);
-Tensor log_softmax(Tensor x, int64_t axis = -1);
+// Activations.
+
+MG_PUBLIC Tensor relu(Tensor x);
+MG_PUBLIC Tensor leaky_relu(Tensor x, double slope = 0.01);
+MG_PUBLIC Tensor elu(Tensor x, double alpha = 1);
+MG_PUBLIC Tensor gelu(Tensor x, bool approximate = false);
+MG_PUBLIC Tensor silu(Tensor x);
+MG_PUBLIC Tensor softplus(Tensor x, double beta = 1, double threshold = 20);
+MG_PUBLIC Tensor mish(Tensor x);
+MG_PUBLIC Tensor hardsigmoid(Tensor x);
+MG_PUBLIC Tensor hardswish(Tensor x);
+MG_PUBLIC Tensor softmax(Tensor x, int64_t axis = -1);
+MG_PUBLIC Tensor log_softmax(Tensor x, int64_t axis = -1);
+
+// Layers with weights.
 
 // The weight is [out, in] when transposed, else [in, out].
-Tensor linear(const Operand& x, const Operand& weight, const OptionalOperand& bias = {},
-              bool transposed = true);
-Tensor embedding(Tensor indices, Tensor weight);
+MG_BOUND Tensor linear(const Operand& x, const Operand& weight, const OptionalOperand& bias = {},
+                       bool transposed = true);
+MG_PUBLIC Tensor embedding(Tensor indices, Tensor weight);
+
+// Norms. An absent weight is 1, and an absent bias 0.
 
 // Mean 0 and variance 1 over the axes.
 Tensor standardize(Tensor x, const Ints& axes, double epsilon);
 // These two normalise the last `axis_count` axes.
-Tensor layer_norm(Tensor x, int64_t axis_count, const OptionalOperand& weight, const OptionalOperand& bias,
-                  double epsilon = 1e-5);
-Tensor rms_norm(Tensor x, int64_t axis_count, const OptionalOperand& weight, double epsilon);
-Tensor group_norm(Tensor x, int64_t groups, const OptionalOperand& weight, const OptionalOperand& bias,
-                  double epsilon = 1e-5);
+MG_PUBLIC Tensor layer_norm(Tensor x, int64_t axis_count, const OptionalOperand& weight = {},
+                            const OptionalOperand& bias = {}, double epsilon = 1e-5);
+MG_PUBLIC Tensor rms_norm(Tensor x, int64_t axis_count, const OptionalOperand& weight, double epsilon);
+MG_PUBLIC Tensor group_norm(Tensor x, int64_t groups, const OptionalOperand& weight = {},
+                            const OptionalOperand& bias = {}, double epsilon = 1e-5);
 // Uses the batch's own statistics when there is no mean and no variance.
-Tensor batch_norm(Tensor x, const OptionalOperand& mean, const OptionalOperand& variance,
-                  const OptionalOperand& weight, const OptionalOperand& bias, double epsilon = 1e-5);
+MG_PUBLIC Tensor batch_norm(Tensor x, const OptionalOperand& mean, const OptionalOperand& variance,
+                            const OptionalOperand& weight = {}, const OptionalOperand& bias = {},
+                            double epsilon = 1e-5);
+
+// Attention.
 
 // On [..., heads, length, features]. A bool mask says which keys to keep; any other is added to the scores.
-Tensor attention(const Operand& query, const Operand& key, const Operand& value,
-                 const OptionalOperand& mask = {}, std::optional<double> scale = {}, bool causal = false,
-                 bool grouped = false, bool zero_masked_rows = true);
+MG_BOUND Tensor attention(const Operand& query, const Operand& key, const Operand& value,
+                          const OptionalOperand& mask = {}, std::optional<double> scale = {},
+                          bool causal = false, bool grouped = false, bool zero_masked_rows = true);
+
+// Images.
 
 // How a window moves over the spatial axes of [batch, channels, 1 to 3 spatial axes]. An empty list is the
 // default for every axis, and a list of one applies to every axis.
@@ -52,21 +63,22 @@ struct Window {
   bool ceil_mode = false;
 };
 
-Tensor conv(const Operand& x, const Operand& weight, const OptionalOperand& bias = {},
-            const Window& window = {}, int64_t groups = 1);
+MG_BOUND Tensor conv(const Operand& x, const Operand& weight, const OptionalOperand& bias = {},
+                     const Window& window = {}, int64_t groups = 1);
 // `output_shape` lists spatial extents, and decides the padding when it is not empty.
-Tensor conv_transpose(const Operand& x, const Operand& weight, const OptionalOperand& bias = {},
-                      const Window& window = {}, const Ints& output_padding = {}, int64_t groups = 1,
-                      const Extents& output_shape = {});
-Tensor max_pool(Tensor x, const Ints& size, const Window& window = {});
+MG_BOUND Tensor conv_transpose(const Operand& x, const Operand& weight, const OptionalOperand& bias = {},
+                               const Window& window = {}, const Ints& output_padding = {}, int64_t groups = 1,
+                               const Extents& output_shape = {});
+MG_BOUND Tensor max_pool(Tensor x, const Ints& size, const Window& window = {});
 // Where the first maximum of each window is, in the flattened spatial axes.
-Tensor max_pool_indices(Tensor x, const Ints& size, const Window& window = {});
-Tensor avg_pool(Tensor x, const Ints& size, const Window& window = {}, bool count_include_pad = true,
-                std::optional<int64_t> divisor = {});
+MG_BOUND Tensor max_pool_indices(Tensor x, const Ints& size, const Window& window = {});
+MG_BOUND Tensor avg_pool(Tensor x, const Ints& size, const Window& window = {}, bool count_include_pad = true,
+                         std::optional<int64_t> divisor = {});
 
 // Resizes the spatial axes to `size`, or by `factors` when `size` is empty. The modes are nearest,
 // nearest-exact, linear, cubic and area.
-Tensor interpolate(Tensor x, const Extents& size, const std::vector<double>& factors, const std::string& mode,
-                   bool align_corners = false, bool recompute_factors = false, bool antialias = false);
+MG_BOUND Tensor interpolate(Tensor x, const Extents& size, const std::vector<double>& factors,
+                            const std::string& mode, bool align_corners = false,
+                            bool recompute_factors = false, bool antialias = false);
 
 }  // namespace mg::ops

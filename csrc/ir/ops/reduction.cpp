@@ -52,7 +52,8 @@ Tensor scale_for_squares(Tensor x, const Axes& axes) {
   const Tensor peak = reduce(Op::ReduceMax, abs(widen(x)), axes, true);
   // Float64's exponents reach eight times as far as float32's.
   const auto power = [&](int exponent) {
-    return Operand(std::ldexp(1.0, peak.dtype() == DType::Float64 ? 8 * exponent : exponent)).to(*x.graph, peak.dtype());
+    return Operand(std::ldexp(1.0, peak.dtype() == DType::Float64 ? 8 * exponent : exponent))
+        .to(*x.graph, peak.dtype());
   };
   return where(greater(peak, power(48)), power(-80), where(less(peak, power(-32)), power(80), 1));
 }
@@ -68,9 +69,10 @@ ScaledVariance scaled_variance(Tensor x, const Axes& axes, bool keepdims, double
   const Tensor squares = square(centre(widen(x) * scale, axes));
   Extent count = 1;
   for (const int64_t axis : sorted_axes(x, axes)) count = count * extent(x, axis);
-  const Tensor value = correction == 0 ? mean(squares, axes, keepdims)
-                                       : sum(squares, axes, keepdims) /
-                                             maximum(count.operand().to(*x.graph, scale.dtype()) - correction, 0);
+  const Tensor value = correction == 0
+                           ? mean(squares, axes, keepdims)
+                           : sum(squares, axes, keepdims) /
+                                 maximum(count.operand().to(*x.graph, scale.dtype()) - correction, 0);
   return {value, scale.rank() == 0 ? scale : reshape(scale, extents(value))};
 }
 

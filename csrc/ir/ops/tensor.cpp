@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "base/element.h"
+#include "ir/ops/ops.h"
 #include "memory/stats.h"
 
 namespace mg::ops {

@@ -87,7 +87,6 @@ Tensors promote_to_float(const Operands& operands);
 // Appends one primitive, with no promotion. Raises unless the operands share a graph.
 Tensor emit(Op op, const Tensors& operands, Attributes attrs = {});
 Tensor constant_ints(Graph& graph, const Ints& values);
-Tensor astype(Tensor x, DType dtype);
 // Float32 in place of integers and bool.
 Tensor to_float(Tensor x);
 // Float32 in place of everything but float64: what half precision computes in.

@@ -115,7 +115,7 @@ def _by_convolution(x: Complex, length: Extent, outputs: Extent, inverse: bool) 
 
 
 def fourier(x: Complex, length: Extent, outputs: Extent, inverse: bool) -> Complex:
-    """The first `outputs` terms of each row's transform, unscaled. Rows shorter than `length` end in zeros."""
+    """The first `outputs` terms of each row's transform, unscaled. Short rows are padded with zeros."""
     if isinstance(length, int):
         if length <= _MAX_DIRECT:
             return _direct(x, length, outputs, inverse)

@@ -1,0 +1,80 @@
+"""What scripts/generate writes is current, and Python's calls fit the declarations that it reads."""
+
+import ast
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from mpsgraph import _core
+
+ROOT = Path(__file__).parents[1]
+generate = SimpleNamespace(**runpy.run_path(str(ROOT / "scripts" / "generate")))
+FUNCTIONS = {function.name: function for function in generate.declarations()}
+# Helpers that take a builder function's name, and how many arguments they go on to pass.
+FORWARDERS = {"_unary": 1, "_binary": 2, "_operator": 2, "_operators": 2}
+
+
+def test_the_generated_files_are_current():
+    stale = [name for name, text in generate.outputs().items() if (ROOT / name).read_text() != text]
+    assert stale == [], "run scripts/generate"
+
+
+def test_the_reference_reads_the_op_table_as_the_compiler_does():
+    read = [(kind.lower(), row[0], row[3], row[4]) for kind, row in generate.primitive_rows()]
+    table = _core.op_table()
+    assert read == [(kind, f"`{name}`", ", ".join(attrs), meaning) for name, kind, _, attrs, meaning in table]
+
+
+def builder_calls(source):
+    """The caller, the builder function's name and the arguments, wherever that name is written out."""
+    for node in ast.walk(ast.parse(source)):
+        match node:
+            case ast.Call(ast.Name(caller) | ast.Attribute(attr=caller), [ast.Constant(str(name)), *rest]):
+                # Names that start with a dot are the bindings' own.
+                if caller in ("build", "build_list", *FORWARDERS) and not name.startswith("."):
+                    yield caller, name, rest
+
+
+def mistakes(source):
+    for caller, name, arguments in builder_calls(source):
+        if name not in FUNCTIONS:
+            yield f"{name} is not declared"
+            continue
+        wanted = len(FUNCTIONS[name].parameters)
+        plain = sum(not isinstance(argument, ast.Starred) for argument in arguments)
+        given = FORWARDERS.get(caller, plain)
+        if given > wanted or (given < wanted and plain == len(arguments)):
+            yield f"{name} takes {wanted} arguments, not {given}"
+        if (caller == "build_list") != (FUNCTIONS[name].result == "Tensors"):
+            yield f"{name} returns {FUNCTIONS[name].result}"
+
+
+def test_every_call_fits_its_declaration():
+    sources = {path: path.read_text() for path in (ROOT / "python").rglob("*.py")}
+    assert [f"{path}: {text}" for path, source in sources.items() for text in mistakes(source)] == []
+    called = {name for source in sources.values() for _, name, _ in builder_calls(source)}
+    assert called >= {name for name, function in FUNCTIONS.items() if function.is_public}
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ('build("rellu", x)', "rellu is not declared"),
+        ('build("softmax", x, name="softmax")', "softmax takes 2 arguments, not 1"),
+        ('build("relu", x, y, *more)', "relu takes 1 arguments, not 2"),
+        ('_unary("add", "The sum.")', "add takes 2 arguments, not 1"),
+        ('build("nonzero", x)', "nonzero returns Tensors"),
+    ],
+)
+def test_a_wrong_call_is_found(source, expected):
+    assert list(mistakes(source)) == [expected]
+
+
+def test_a_declaration_that_cannot_be_generated_is_refused():
+    with pytest.raises(SystemExit, match="cannot read"):
+        list(generate.parse_header("MG_PUBLIC void reset(Tensor x);\n", "mpsgraph"))
+    functions = list(generate.parse_header("MG_PUBLIC Tensor pick(Tensor x, const Index& i);\n", "mpsgraph"))
+    with pytest.raises(SystemExit, match="pick: `const Index&` has no public form"):
+        generate.public_header(functions)
