@@ -2,6 +2,7 @@
 
 import math
 
+import ml_dtypes
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
@@ -20,6 +21,8 @@ from onnx_models import (
     reference,
     run,
 )
+
+import mpsgraph.onnx
 
 F32, I32, U8 = np.float32, np.int32, np.uint8
 X = floats(2, 5, 32)
@@ -172,6 +175,18 @@ CASES = [
         U8(50),
     ),
     case("NhwcMaxPool", integers(U8, 1, 5, 5, 3), kernel_shape=[2, 3], pads=[1, 0, 0, 1]),
+    case(
+        "QLinearConv",
+        integers(U8, 1, 5, 5, 2),
+        STEP,
+        U8(9),
+        integers(U8, 3, 2, 2, 2),
+        STEP,
+        U8(99),
+        F32(0.0917),
+        U8(50),
+        channels_last=1,
+    ),
     case("TransposeMatMul", X, floats(2, 5, 7), transA=1),
     case("FusedGemm", X[0], floats(32, 3), activation="Selu", activation_gamma=2.0, activation_alpha=0.5),
     case("QLinearSigmoid", integers(U8, 3, 8), STEP, U8(99), F32(0.0041), U8(0)),
@@ -307,6 +322,65 @@ def test_a_shared_buffer_gives_what_a_growing_past_gives(device, op_type):
     np.testing.assert_allclose(np.reshape(presents, buffers.shape), buffers, atol=1e-4)
 
 
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float64])
+def test_contrib_operators_keep_their_float_dtype(dtype):
+    faults = []
+    for op_type, operands, options in (param.values for param in CASES):
+        arrays = [x.value if isinstance(x, Fed) else x for x in operands]
+        if op_type.startswith(("Q", "Dynamic", "MatMulInteger", "Nhwc")) and op_type != "QuickGelu":
+            continue
+        named = {
+            f"in{i}": x.astype(dtype) if x.dtype == F32 else x for i, x in enumerate(arrays) if x is not None
+        }
+        attributes = {k: v for k, v in options.items() if k not in ("outputs", "symbolic", "tolerance")}
+        inputs = ["" if x is None else f"in{i}" for i, x in enumerate(arrays)]
+        node = helper.make_node(op_type, inputs, ["y"], domain=MICROSOFT, **attributes)
+        model = make_model([node], [declare(name, x) for name, x in named.items()], ["y"])
+        if mpsgraph.onnx.from_proto(model).outputs["y"].dtype.dtype != dtype:
+            faults.append(op_type)
+    assert not faults
+
+
+def grouped_model(feeds, *optional, **attributes):
+    inputs = ["q", "k", "v", "keys", "values", "last", "total", *optional]
+    options = {"num_heads": 2, "kv_num_heads": 1, "domain": MICROSOFT, **attributes}
+    node = helper.make_node("GroupQueryAttention", inputs, ["y", "keys2", "values2"], **options)
+    return make_model([node], [declare(name, x) for name, x in feeds.items()], ["y"])
+
+
+def grouped_feeds(length, seen):
+    feeds = {"q": floats(1, length, 32), "k": floats(1, length, 16), "v": floats(1, length, 16)}
+    feeds |= dict(zip(("keys", "values"), floats(2, 1, 1, 9, 16), strict=True))
+    return feeds | {"last": I32([seen - 1]), "total": np.array(seen, I32)}
+
+
+def test_grouped_attention_of_a_padded_chunk(device):
+    feeds = grouped_feeds(4, 5) | {"count": I32([2])}
+    model = grouped_model(feeds, *[""] * 9, "count")
+    np.testing.assert_allclose(
+        run(model, feeds, device)[0][:, :2], reference(model, feeds)[0][:, :2], atol=1e-5
+    )
+
+
+def test_grouped_attention_normalises_queries_and_keys(device):
+    """ONNX Runtime does that only on a GPU, so its CPU kernel gets them normalised."""
+
+    def normalized(x, gain, epsilon):
+        heads = x.reshape(-1, 16)
+        return (heads / np.sqrt(np.square(heads).mean(1, keepdims=True) + F32(epsilon)) * gain).reshape(
+            x.shape
+        )
+
+    feeds, gains = grouped_feeds(1, 5), {"q_gain": floats(16), "k_gain": floats(16)}
+    model = grouped_model(feeds | gains, *[""] * 7, *gains, qk_norm_epsilon=0.5, k_norm_epsilon=2.0)
+    (y,) = run(model, feeds | gains, device)
+    feeds |= {
+        "q": normalized(feeds["q"], gains["q_gain"], 0.5),
+        "k": normalized(feeds["k"], gains["k_gain"], 2),
+    }
+    np.testing.assert_allclose(y, reference(grouped_model(feeds), feeds)[0], atol=1e-5)
+
+
 def test_multi_head_attention_gives_its_scores(device):
     node = helper.make_node(
         "MultiHeadAttention",
@@ -358,6 +432,12 @@ def test_the_operators_of_an_optimised_diffusion_model(device):
     assert_close(y, (x + row[:, None, None]).softmax(3))
     (y,) = run_alone(device, "BiasSoftmax", image, image[:1], axis=3, is_inner_broadcast=0)
     assert_close(y, (x + x[:1]).softmax(3))
+
+
+def test_quantized_mean(device):
+    x = 2 * (integers(U8, 3, 7, 2) // 2) | 1
+    (y,) = run_alone(device, "QLinearReduceMean", x, F32(0.5), U8(9), F32(1), U8(20), axes=[1], keepdims=0)
+    np.testing.assert_array_equal(y, np.rint((x.mean(1) - 9) / 2 + 20).astype(U8), strict=True)
 
 
 def test_the_channels_last_operators_of_arm_processors(device):

@@ -143,6 +143,58 @@ def test_quantized(device, original, quantizer, level, tmp_path):
     assert_agrees(optimized(path, level, tmp_path / "optimized.onnx") if level else path, feeds, device, 0.03)
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("quantized", [False, True])
+def test_bert_through_the_transformers_optimizer(device, quantized, tmp_path):
+    import torch
+    import transformers
+    from onnxruntime.transformers import optimizer
+
+    class Encoder(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            sizes = {
+                "hidden_size": 32,
+                "intermediate_size": 64,
+                "num_attention_heads": 2,
+                "num_hidden_layers": 1,
+            }
+            config = transformers.BertConfig(
+                vocab_size=50, initializer_range=0.2, attn_implementation="eager", **sizes
+            )
+            self.bert = transformers.BertModel(config)
+
+        def forward(self, ids, mask):
+            return self.bert(input_ids=ids, attention_mask=mask).last_hidden_state
+
+    torch.manual_seed(0)
+    feeds = {
+        "input_ids": RNG.integers(0, 50, (2, 6)),
+        "attention_mask": 1 * (np.arange(6) < ints(6, 4)[:, None]),
+    }
+    path, example = str(tmp_path / "bert.onnx"), tuple(map(torch.from_numpy, feeds.values()))
+    axes = {name: {0: "batch", 1: "length"} for name in feeds}
+    torch.onnx.export(
+        Encoder().eval(),
+        example,
+        path,
+        input_names=list(feeds),
+        dynamic_axes=axes,
+        opset_version=17,
+        dynamo=False,
+    )
+    optimizer.optimize_model(path, "bert", num_heads=2, hidden_size=32, opt_level=0).save_model_to_file(path)
+    if quantized:
+        options = {"DefaultTensorType": onnx.TensorProto.FLOAT}
+        quantization.quantize_dynamic(path, path, weight_type=QuantType.QUInt8, extra_options=options)
+    graph = onnx.load(path).graph
+    assert ("QAttention" if quantized else "Attention") in {node.op_type for node in graph.node}
+    dtypes = {x.name: onnx.helper.tensor_dtype_to_np_dtype(x.type.tensor_type.elem_type) for x in graph.input}
+    feeds = {name: feeds[name].astype(dtype) for name, dtype in dtypes.items()}
+    assert_agrees(path, feeds, device, 0.03 if quantized else 1e-4)
+
+
 def blocked_model(channels):
     text = f"""net (float[1, {channels}, 2, 2] x) => (float[1, {channels}, 2, 2] y) {{
         y = com.microsoft.nchwc.ReorderOutput<channels={channels}>(x) }}"""
