@@ -87,16 +87,24 @@ def test_constant_inputs(case, device):
             case.check(result.numpy(), *expected, f"{fed} inputs fed")
 
 
-def test_float64_is_right_or_refused_by_name(device):
+SHARDS = 8
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_float64_is_right_or_refused_by_name(device, shard):
+    """Only Metal may refuse it, and Metal must wherever it would have to compute with it."""
+    cases = [case for case in CASES if "float64" in case.dtypes][shard::SHARDS]
     refused = set()
-    for case in CASES:
+    for case in cases:
         try:
-            if "float64" in case.dtypes and device == "metal":
-                Program(case, ["float64"], SMALL, device).check(SMALL)
+            Program(case, ["float64"], SMALL, device).check(SMALL)
         except mg.UnsupportedError as error:
             assert "float64" in str(error)
             refused.add(case.name)
-    assert ({"add", "sum-last", "matmul", "conv2d"} <= refused) == (device == "metal")
+    if device == "metal":
+        assert {"add", "sum-last", "matmul", "conv2d"} & {case.name for case in cases} <= refused
+    else:
+        assert not refused
 
 
 def test_every_function_and_op_has_a_case():
