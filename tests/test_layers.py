@@ -1,6 +1,7 @@
 """Each layer of csrc/ includes only those below it, and devices never include each other."""
 
 import re
+from collections import Counter, defaultdict
 from pathlib import Path
 
 CSRC = Path(__file__).parents[1] / "csrc"
@@ -10,7 +11,7 @@ LAYERS = [
     {"ir"},
     {"eval"},
     {"passes"},
-    {"device"},
+    {"device", "schedule"},
     {"cpu", "cuda", "metal"},
     {"runtime"},
     {"include", "mpsgraph", "facade"},
@@ -47,10 +48,29 @@ def test_layers_include_only_downwards():
 
 
 def test_the_check_sees_each_kind_of_violation():
-    assert list(violations("ir", '#include "runtime/plan.h"')) == ["ir includes runtime"]
+    assert list(violations("ir", '#include "runtime/devices.h"')) == ["ir includes runtime"]
     assert list(violations("cpu", '#include "metal/device.h"')) == ["cpu includes metal"]
     assert list(violations("runtime", "#include <pybind11/stl.h>")) == ["runtime includes Python"]
     assert list(violations("cpu", "#import <Metal/Metal.h>")) == ["cpu includes an Objective-C framework"]
+
+
+def test_no_folder_is_crowded():
+    counts = Counter(path.parent.relative_to(CSRC).as_posix() for path in sources())
+    assert {folder for folder, count in counts.items() if count > 26} <= {"metal"}
+
+
+def test_a_type_name_has_one_meaning():
+    """The public C++ API mirrors the core's names, and each device has its own form of a few things."""
+    each_device = {"Plan", "Planner", "Step", "Epilogue"}
+    files = defaultdict(set)
+    for path in sources():
+        if path.relative_to(CSRC).parts[0] not in ("include", "facade"):
+            for name in re.findall(
+                r"^(?:struct|class|enum class) (\w+)(?: final)?(?: : [^;{]*)? \{", path.read_text(), re.M
+            ):
+                files[name].add(path.relative_to(CSRC).with_suffix("").as_posix())
+    assert len(files) > 100
+    assert not {name: found for name, found in files.items() if len(found) > 1 and name not in each_device}
 
 
 def test_the_gil_is_released_only_in_the_way_that_survives_exit():

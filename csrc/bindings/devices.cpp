@@ -34,6 +34,7 @@ py::object get_stats() {
   counters["bytes_copied"] = now.bytes_copied;
   counters["bytes_allocated"] = now.bytes_allocated;
   counters["bytes_pooled"] = pooled_host_bytes();
+  counters["compilations"] = now.compilations;
   return counters;
 }
 
@@ -82,7 +83,8 @@ void bind_devices(py::module_& module) {
       "The device that MPSGRAPH_DEVICE names, else the best one.");
   module.def("stats", get_stats,
              "Counters for the whole process: `bytes_copied` since it started, `bytes_allocated` in live "
-             "buffers, and `bytes_pooled` of freed host memory that is kept for reuse.");
+             "buffers, `bytes_pooled` of freed host memory that is kept for reuse, and `compilations`, the "
+             "calls of a GPU's compiler.");
 }
 
 }  // namespace mg::bindings

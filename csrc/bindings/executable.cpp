@@ -175,6 +175,18 @@ class NativeExecutable {
     return rows;
   }
 
+  py::list plan(py::handle feeds) const {
+    const Tensors inputs = read_feeds(feeds);
+    std::vector<PlannedStep> steps;
+    {
+      const GilRelease release;
+      steps = core->plan(inputs);
+    }
+    py::list rows;
+    for (const PlannedStep& step : steps) rows.append(py::make_tuple(name_of(step.kind), step.name));
+    return rows;
+  }
+
   void warm_up(const py::list& shapes) const {
     std::vector<Shape> converted;
     for (const py::handle shape : shapes) converted.push_back(ints_from_python(shape, "warmup: a shape"));
@@ -346,6 +358,7 @@ void bind_executable(py::module_& module) {
       .def("_start", &Self::start)
       .def("_finish", &Self::finish)
       .def("_profile", &Self::profile)
+      .def("_plan", &Self::plan)
       .def("_warm_up", &Self::warm_up)
       .def("_dump", &Self::dump_text)
       .def("_evaluate", &Self::evaluate)

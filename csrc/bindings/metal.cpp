@@ -8,7 +8,7 @@
 #include "ir/rewrite.h"
 #include "metal/interop.h"
 #include "runtime/devices.h"
-#include "runtime/plan.h"
+#include "runtime/stages/staged_program.h"
 #include "runtime/transfer.h"
 
 namespace mg::bindings {

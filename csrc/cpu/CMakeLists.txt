@@ -1,11 +1,12 @@
-file(GLOB device_sources CONFIGURE_DEPENDS *.cpp contractions/*.cpp linalg/*.cpp)
+file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS kernels/*.cpp)
+list(REMOVE_ITEM device_sources ${kernel_sources})
 target_sources(mpsgraph_objects PRIVATE ${device_sources})
 if(APPLE)
   target_link_libraries(mpsgraph_objects PUBLIC "-framework Accelerate")
 endif()
 
 include(kernels/kernels.cmake)
-file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.cpp)
 mpsgraph_add_kernels(mpsgraph_objects ${kernel_sources})
 
 # These loops are a few instructions long, and take twice the time when they are rolled or straddle a fetch block.

@@ -4,7 +4,7 @@
 
 #include "cpu/isa.h"
 #include "cpu/program.h"
-#include "cpu/steps.h"
+#include "cpu/steps/steps.h"
 #include "cpu/thread_pool.h"
 #include "memory/copy.h"
 

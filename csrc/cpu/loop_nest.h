@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "cpu/view.h"
+#include "schedule/view.h"
 
 namespace mg::cpu {
 

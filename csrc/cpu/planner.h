@@ -1,8 +1,8 @@
 // Turns a static graph into steps, one node at a time and in order.
 //
-// Every value is a strided view. Reshapes, transposes, slices and broadcasts only make new views, and a step
-// chooses the axis order of what it writes. Elementwise ops, pooling, padding and concatenation keep the
-// order that they are given, so an image stays channels-last from one convolution to the next.
+// It holds a `Schedule`, and adds what only the CPU needs: aligned constants, deferred elementwise nodes and
+// checks for an interrupt. Elementwise ops, pooling, padding and concatenation keep the axis order that they
+// are given, so an image stays channels-last from one convolution to the next.
 //
 //   const Ref x = planner.read_dense(node.operands[0]).ref;
 //   const Node* next = planner.sole_user(node.result());
@@ -19,9 +19,9 @@
 #include <string>
 #include <vector>
 
-#include "cpu/blocks.h"
 #include "cpu/plan.h"
 #include "device/weight_cache.h"
+#include "schedule/schedule.h"
 
 namespace mg::cpu {
 
@@ -37,17 +37,18 @@ class Planner {
   WeightCache& weights() const { return weights_; }
   int threads() const { return threads_; }
 
-  // The nodes that take the value, once for each use.
-  std::span<const Node* const> users(ValueId value) const;
-  bool is_output(ValueId value) const { return values_[value].output != kNoBlock; }
-  // Null unless the value has exactly one use and is not an output.
-  const Node* sole_user(ValueId value) const;
-  // Whether the current node's steps may read the value.
-  bool is_ready(ValueId value) const;
-  // Takes a later node into the current step, which must `write` its result if anything else uses that.
-  void absorb(const Node& node);
+  // These are the schedule's own.
+  std::span<const Node* const> users(ValueId value) const { return schedule_.users(value); }
+  bool is_output(ValueId value) const { return schedule_.is_output(value); }
+  const Node* sole_user(ValueId value) const { return schedule_.sole_user(value); }
+  bool is_ready(ValueId value) const { return schedule_.is_ready(value); }
+  void absorb(const Node& node) { schedule_.absorb(node); }
+  const std::optional<AxisOrder>& preferred_order(ValueId value) const {
+    return schedule_.preferred_order(value);
+  }
+  void allow_in_place(const View& result, const View& operand) { schedule_.allow_in_place(result, operand); }
 
-  AxisOrder order_of(ValueId value) { return locate(value).order(); }
+  AxisOrder order_of(ValueId value) { return schedule_.locate(value).order(); }
   // A ready value as it lies, at any strides. The memory is aligned for the dtype.
   View read(ValueId value);
   // The same, but a constant may be misaligned, so that a mapped file is read in place.
@@ -63,15 +64,12 @@ class Planner {
   View write(ValueId value, const AxisOrder& order);
   // With the last axis innermost, and the others in whichever order spares its users a copy.
   View write_rows(ValueId value);
-  // The order that would spare the value's users a copy, if they care.
-  const std::optional<AxisOrder>& preferred_order(ValueId value) const { return values_[value].preferred; }
-  // Says that the step is right even if the result is given the operand's very memory. That happens when the
-  // two are laid out alike and nothing else needs the operand.
-  void allow_in_place(const View& result, const View& operand);
 
   // Uninitialised arena memory for the current node, aligned to 64 bytes.
-  Ref scratch(int64_t bytes);
-  View temporary(DType dtype, const Shape& shape, const AxisOrder& order);
+  Ref scratch(int64_t bytes) { return schedule_.scratch(bytes); }
+  View temporary(DType dtype, const Shape& shape, const AxisOrder& order) {
+    return schedule_.temporary(dtype, shape, order);
+  }
 
   void emit(std::string name, StepFunction run);
 
@@ -80,41 +78,23 @@ class Planner {
   const Node* deferred(ValueId value) const;
 
  private:
-  struct Value {
-    View view;          // without a block until the value is computed
-    int32_t copy = -1;  // in `copies_`
-    BlockId output = kNoBlock;
-    BlockId home =
-        kNoBlock;  // the output whose memory holds the value when it is written in the preferred order
-    uint32_t first_user = 0;
-    bool absorbed = false;
-    bool waiting = false;
-    bool derived_constant = false;  // computed only if it is read, since a step may pack the constant itself
-    std::optional<AxisOrder> preferred;
-  };
+  Planner(const Graph& graph, WeightCache& weights, int threads, std::span<const Ints> input_strides);
 
-  Planner(const Graph& graph, WeightCache& weights, int threads);
-
-  void index_users();
-  void propagate_preferences();
-  void bind_inputs(std::span<const Ints> input_strides);
-  void bind_outputs();
-  void plan_node(const Node& node);
+  Schedule::Callbacks callbacks();
+  void visit(const Node& node);
   void compute(const Node& node);
-  bool plan_view(const Node& node);
-  void deliver_outputs();
-  const View& locate(ValueId value);
-  void define(ValueId value, View view);
+  // Adds the view's bytes to the work since the last check for an interrupt.
+  View counted(View view);
+  // Swaps a misaligned constant behind the view for an aligned copy.
+  View aligned(View view);
 
   const Graph& graph_;
   WeightCache& weights_;
   int threads_;
   Plan plan_;
-  Blocks blocks_;
-  std::vector<Value> values_;
-  std::vector<const Node*> users_;
-  std::vector<View> copies_;
-  ValueIds undelivered_;
+  Schedule schedule_;
+  std::vector<const TensorData*> constants_;
+  std::vector<bool> deferred_;  // by value
   const Node* node_ = nullptr;
   int64_t unchecked_bytes_ = 0;
 };

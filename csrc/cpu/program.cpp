@@ -32,7 +32,7 @@ bool allows_sharing(const Plan& plan, std::span<const TensorData> inputs,
                     std::span<const TensorData> outputs) {
   for (size_t output = 0; output < outputs.size(); ++output) {
     for (size_t input = 0; input < inputs.size(); ++input) {
-      if (outputs[output].address() == inputs[input].address() && !plan.can_overwrite(output, input))
+      if (outputs[output].address() == inputs[input].address() && !plan.memory.can_overwrite(output, input))
         return false;
     }
   }
@@ -65,11 +65,19 @@ CpuProgram::CpuProgram(GraphPtr graph, std::shared_ptr<SharedState> shared)
       plan_(Planner::plan(*graph_, shared_->weights, shared_->threads, {})) {}
 
 std::string CpuProgram::dump() const {
-  std::string text = str("arena: ", plan_.arena_size, " bytes\n");
+  std::string text = str("arena: ", plan_.memory.arena_size, " bytes\n");
   for (const Step& step : plan_.steps) {
     text += str("step ", step.name, ": ", graph_->describe(step.node->result()), "\n");
   }
   return text;
+}
+
+std::vector<PlannedStep> CpuProgram::steps() const {
+  std::vector<PlannedStep> steps;
+  steps.reserve(plan_.steps.size());
+  for (const Step& step : plan_.steps)
+    steps.push_back({step.name == "copy" ? StepKind::Copy : StepKind::Kernel, step.name});
+  return steps;
 }
 
 void CpuProgram::run(std::span<const TensorData> inputs, std::span<const TensorData> outputs,
@@ -116,12 +124,18 @@ std::shared_ptr<const CpuProgram::StridedPlan> CpuProgram::strided_plan(std::spa
 
 void CpuProgram::run_plan(const Plan& plan, const TensorData* inputs, const TensorData* outputs,
                           std::vector<ProfileEntry>* profile) {
-  if (plan.arena_size <= kStackArenaSize) {
+  if (plan.memory.arena_size <= kStackArenaSize) {
     alignas(64) std::byte arena[kStackArenaSize];
-    run_steps(plan, {plan.placements.data(), arena, inputs, outputs, shared_->threads}, profile);
+    run_steps(
+        plan,
+        {plan.memory.placements.data(), plan.constants.data(), arena, inputs, outputs, shared_->threads},
+        profile);
   } else {
-    const ArenaPool::Lease arena(shared_->arenas, plan.arena_size);
-    run_steps(plan, {plan.placements.data(), arena.address(), inputs, outputs, shared_->threads}, profile);
+    const ArenaPool::Lease arena(shared_->arenas, plan.memory.arena_size);
+    run_steps(plan,
+              {plan.memory.placements.data(), plan.constants.data(), arena.address(), inputs, outputs,
+               shared_->threads},
+              profile);
   }
 }
 

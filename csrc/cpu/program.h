@@ -24,9 +24,10 @@ class CpuProgram final : public Program {
 
   bool can_read(size_t /*input*/, const TensorData& data) const override { return data.is_aligned(); }
   bool can_overwrite(size_t output, size_t input) const override {
-    return plan_.can_overwrite(output, input);
+    return plan_.memory.can_overwrite(output, input);
   }
   std::string dump() const override;
+  std::vector<PlannedStep> steps() const override;
 
   // Appends one entry per step to `profile`, unless that is null.
   void run(std::span<const TensorData> inputs, std::span<const TensorData> outputs,

@@ -169,15 +169,15 @@ bool start_thread(Worker& worker) {
 }
 
 // Never destroyed: its threads may outlive static destructors.
-class Pool {
+class WorkerPool {
  public:
-  static Pool& instance() {
-    static std::atomic<Pool*> current{nullptr};
-    Pool* pool = current.load(std::memory_order_acquire);
+  static WorkerPool& instance() {
+    static std::atomic<WorkerPool*> current{nullptr};
+    WorkerPool* pool = current.load(std::memory_order_acquire);
     if (pool != nullptr) return *pool;
     // A child has none of the parent's threads, and their locks may be held.
     pthread_atfork(nullptr, nullptr, [] { current.store(nullptr); });
-    auto fresh = std::make_unique<Pool>();
+    auto fresh = std::make_unique<WorkerPool>();
     return current.compare_exchange_strong(pool, fresh.get()) ? *fresh.release() : *pool;
   }
 
@@ -206,7 +206,7 @@ void run_tasks(int threads, std::int64_t count, TaskFunction function, const voi
     for (std::int64_t task = 0; task < count; ++task) function(context, task);
     return;
   }
-  Pool& pool = Pool::instance();
+  WorkerPool& pool = WorkerPool::instance();
   const int available = pool.grow(threads - 1);
   Job job(threads, count, function, context);
   std::array<Worker*, kMaxThreads> helpers;  // NOLINT(cppcoreguidelines-pro-type-member-init)

@@ -2,7 +2,7 @@
 if(APPLE)
   target_sources(mpsgraph_objects PRIVATE absent.cpp)
 else()
-  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
   list(FILTER sources EXCLUDE REGEX "/absent.cpp$")
   target_sources(mpsgraph_objects PRIVATE ${sources})
   set_source_files_properties(${sources} TARGET_DIRECTORY mpsgraph_objects

@@ -167,7 +167,7 @@ class CudaBatch final : public Batch {
     if (source.is_dense() && destination.is_dense()) {
       return check(driver().cuMemcpyAsync(to, from, source.nbytes(), context_.compute_stream), "copy");
     }
-    StridedCopy layout{
+    StridedCopyArguments layout{
         source.count(), static_cast<int64_t>(source.rank()), itemsize(source.dtype), {}, {}, {}};
     std::copy(source.shape.begin(), source.shape.end(), layout.shape);
     std::copy(source.strides.begin(), source.strides.end(), layout.source_strides);

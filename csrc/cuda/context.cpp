@@ -32,8 +32,8 @@ struct TableEntries { void* addresses[32]; };
 extern "C" __global__ void set_table(void** table, const __grid_constant__ TableEntries entries) {
   table[threadIdx.x] = entries.addresses[threadIdx.x];
 }
-struct StridedCopy { i64 count, rank, itemsize, shape[16], source_strides[16], destination_strides[16]; };
-extern "C" __global__ void copy_strided(const char* source, char* destination, const __grid_constant__ StridedCopy copy) {
+struct StridedCopyArguments { i64 count, rank, itemsize, shape[16], source_strides[16], destination_strides[16]; };
+extern "C" __global__ void copy_strided(const char* source, char* destination, const __grid_constant__ StridedCopyArguments copy) {
   i64 index = i64(blockIdx.x) * blockDim.x + threadIdx.x;
   if (index >= copy.count) return;
   for (int axis = copy.rank - 1; axis >= 0; index /= copy.shape[axis--]) {
@@ -59,13 +59,17 @@ MemoryPool::Block MemoryPool::take(int64_t size) {
   if (!address) {
     const Context::Scope scope(context_);
     const auto allocate = pinned_host_ ? driver().cuMemAllocHost_v2 : driver().cuMemAlloc_v2;
-    if (allocate(&address, capacity) != 0) {
+    int status = allocate(&address, capacity);
+    if (status == kOutOfMemory) {
       release_idle();
-      if (allocate(&address, capacity) != 0) {
-        fail(ErrorKind::OutOfMemory, "cannot allocate ", size, " bytes of ",
-             pinned_host_ ? "pinned host" : "GPU", " memory");
-      }
+      status = allocate(&address, capacity);
     }
+    if (status == kOutOfMemory) {
+      fail(ErrorKind::OutOfMemory, "cannot allocate ", size, " bytes of ",
+           pinned_host_ ? "pinned host" : "GPU", " memory");
+    }
+    // After a kernel has faulted, every call returns that fault.
+    check(status, "allocate memory");
   }
   return {static_cast<std::byte*>(address),
           [this, capacity](std::byte* block) { give_back(block, capacity); }};

@@ -98,7 +98,7 @@ struct TableEntries {
   static constexpr int kCount = 32;
   void* addresses[kCount];
 };
-struct StridedCopy {
+struct StridedCopyArguments {
   int64_t count, rank, itemsize;
   int64_t shape[kMaxRank], source_strides[kMaxRank], destination_strides[kMaxRank];
 };

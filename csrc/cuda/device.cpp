@@ -58,8 +58,13 @@ class CudaDevice final : public Device {
                                         false);
   }
 
-  std::string why_unsupported(const Graph& /*graph*/, const Node& /*node*/) const override { return {}; }
-  bool has_fused(const Graph& graph, const Node& node) const override { return has_fused_form(graph, node); }
+  std::string why_unsupported(const Graph& graph, const Node& node) const override {
+    if (node.op == Op::MatMul && is_float(graph.dtype(node.result()))) return why_no_cublas();
+    return node.op == Op::Conv && suits_cudnn(graph, node) ? why_no_cudnn() : "";
+  }
+  bool has_fused(const Graph& graph, const Node& node) const override {
+    return has_fused_form(graph, node) && (node.op != Op::Linear || why_no_cublas().empty());
+  }
 
   std::unique_ptr<Compiler> make_compiler(const CompilerOptions& /*options*/) override {
     return std::make_unique<CudaCompiler>(context());
@@ -89,7 +94,7 @@ int architecture_of(int ordinal) {
   return major * 10 + minor;
 }
 
-std::vector<Device*> find_devices() {
+DeviceProbe find_devices() {
   constexpr int kOldestDriver = 13000;
   int version = 0;
   driver().cuDriverGetVersion(&version);
@@ -101,12 +106,19 @@ std::vector<Device*> find_devices() {
   Context::note_start();
   int count = 0;
   check(driver().cuDeviceGetCount(&count), "count the GPUs");
-  std::vector<Device*> devices;
-  for (int ordinal = 0; ordinal < count && architecture_of(ordinal) >= kOldestArchitecture; ++ordinal) {
-    devices.push_back(new CudaDevice(ordinal, architecture_of(ordinal)));
+  DeviceProbe found{.why_absent = count == 0 ? "the NVIDIA driver found no GPU" : ""};
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    const int architecture = architecture_of(ordinal);
+    if (architecture >= kOldestArchitecture) {
+      found.devices.push_back(new CudaDevice(ordinal, architecture));
+    } else {
+      found.why_absent +=
+          str(found.why_absent.empty() ? "" : "; ", "GPU ", ordinal, " has compute capability ",
+              architecture / 10, '.', architecture % 10, ", and 8.0 is needed");
+    }
   }
-  if (devices.empty()) fail(ErrorKind::Device, "the first GPU must have compute capability 8.0 or later");
-  return devices;
+  if (!found.devices.empty()) found.why_incomplete = why_no_cudnn();
+  return found;
 }
 
 }  // namespace
@@ -114,7 +126,7 @@ std::vector<Device*> find_devices() {
 
 DeviceProbe probe_cuda() {
   try {
-    return {cuda::find_devices(), ""};
+    return cuda::find_devices();
   } catch (const Error& error) {
     return {{}, error.message()};
   }
@@ -131,10 +143,10 @@ std::string compile_cuda_kernels(const Graph& graph) {
       computed.push_back(output);
   }
   specialized.set_outputs(computed);
-  std::string source = cuda::make_plan(specialized).source;
-  cuda::compile_kernels(source, cuda::kOldestArchitecture);
+  const cuda::Plan plan = cuda::make_plan(specialized);
+  cuda::compile_kernels(plan.source, cuda::kOldestArchitecture);
   cuda::compile_kernels(cuda::kUtilitySource, cuda::kOldestArchitecture);
-  return source;
+  return plan.dump();
 }
 
 }  // namespace mg

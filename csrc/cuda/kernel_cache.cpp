@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "cuda/libraries.h"
 #include "ir/formats/replacing_file.h"
+#include "memory/stats.h"
 
 namespace mg::cuda {
 namespace {
@@ -79,13 +80,29 @@ bool try_write_entry(const fs::path& path, const std::string& key, const std::st
   }
 }
 
-std::string run_nvrtc(const std::string& source, const std::string& target) {
+// The architecture itself, or else the newest before it that NVRTC knows.
+int known_architecture(int architecture) {
+  int count = 0;
+  nvrtc().nvrtcGetNumSupportedArchs(&count);
+  std::vector<int> known(count);
+  nvrtc().nvrtcGetSupportedArchs(known.data());
+  int best = 0;
+  for (const int candidate : known) {
+    if (candidate <= architecture) best = std::max(best, candidate);
+  }
+  return best;
+}
+
+std::string run_nvrtc(const std::string& source, const std::string& target, bool as_ptx) {
+  count_compilation();
   Handle program = nullptr;
   if (nvrtc().nvrtcCreateProgram(&program, source.c_str(), "kernels.cu", 0, nullptr, nullptr) != 0) {
     fail(ErrorKind::Device, "cuda: cannot start NVRTC");
   }
   const std::unique_ptr<Handle, int (*)(Handle*)> destroy(&program, nvrtc().nvrtcDestroyProgram);
-  const char* options[] = {target.c_str(), "--std=c++17", "--device-as-default-execution-space", "-w"};
+  // NVRTC's own cache would repeat ours, and starts the driver.
+  const char* options[] = {target.c_str(), "--std=c++17", "--device-as-default-execution-space", "-w",
+                           "--no-cache"};
   size_t size = 0;
   if (nvrtc().nvrtcCompileProgram(program, static_cast<int>(std::size(options)), options) != 0) {
     nvrtc().nvrtcGetProgramLogSize(program, &size);
@@ -93,9 +110,9 @@ std::string run_nvrtc(const std::string& source, const std::string& target) {
     nvrtc().nvrtcGetProgramLog(program, log.data());
     fail(ErrorKind::Device, "cuda: NVRTC refused a generated kernel:\n", log.c_str());
   }
-  nvrtc().nvrtcGetCUBINSize(program, &size);
+  (as_ptx ? nvrtc().nvrtcGetPTXSize : nvrtc().nvrtcGetCUBINSize)(program, &size);
   std::string code(size, '\0');
-  nvrtc().nvrtcGetCUBIN(program, code.data());
+  (as_ptx ? nvrtc().nvrtcGetPTX : nvrtc().nvrtcGetCUBIN)(program, code.data());
   return code;
 }
 
@@ -105,15 +122,17 @@ std::string compile_kernels(const std::string& source, int architecture) {
   int major = 0;
   int minor = 0;
   nvrtc().nvrtcVersion(&major, &minor);
-  const std::string target = str("--gpu-architecture=sm_", architecture);
+  const int known = known_architecture(architecture);
+  const bool as_ptx = known != architecture;
+  const std::string target = str("--gpu-architecture=", as_ptx ? "compute_" : "sm_", known);
   const fs::path root = cache_root();
-  if (root.empty()) return run_nvrtc(source, target);
+  if (root.empty()) return run_nvrtc(source, target, as_ptx);
 
   const std::string key = str("nvrtc ", major, '.', minor, ' ', target, ' ', source.size(), '\n', source);
   const uint64_t hash = fnv1a(key);
   const fs::path path = root / str(hash % kFolders) / str(hash);
   if (std::optional<std::string> cached = read_entry(path, key)) return *std::move(cached);
-  std::string code = run_nvrtc(source, target);
+  std::string code = run_nvrtc(source, target, as_ptx);
   try_write_entry(path, key, code);
   return code;
 }

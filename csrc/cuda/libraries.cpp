@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <glob.h>
+#include <unistd.h>
 
 #include <string>
 #include <vector>
@@ -24,6 +25,20 @@ void set_package_folders(const std::vector<std::string>& folders) { package_fold
 namespace cuda {
 namespace {
 
+struct LibraryFile {
+  const char* name;
+  const char* package;  // the folder that pip puts it in, below `nvidia/`
+
+  std::string folder_in(const std::string& root) const { return str(root, "/nvidia/", package, "/lib/"); }
+  std::string advice() const {
+    return str(name, " was not found; install NVIDIA's libraries with: pip install 'mpsgraph[cuda]'");
+  }
+};
+
+constexpr LibraryFile kNvrtc{"libnvrtc.so.13", "cu13"};
+constexpr LibraryFile kCublas{"libcublasLt.so.13", "cu13"};
+constexpr LibraryFile kCudnn{"libcudnn.so.9", "cudnn"};
+
 // NVRTC opens its built-ins by name alone, which finds them only if they are loaded already.
 void preload_matching(const std::string& pattern) {
   glob_t found{};
@@ -32,18 +47,29 @@ void preload_matching(const std::string& pattern) {
 }
 
 // A copy that the process already has comes first, so that we and PyTorch never mix versions.
-void* open_library(const char* name, const char* package, const char* companion = nullptr) {
+void* open_library(const LibraryFile& file, const char* companion = nullptr) {
+  const char* name = file.name;
   if (void* loaded = dlopen(name, RTLD_NOW | RTLD_NOLOAD)) return loaded;
   for (const std::string& root : package_folders()) {
-    const std::string folder = str(root, "/nvidia/", package, "/lib/");
+    const std::string folder = file.folder_in(root);
     if (void* library = dlopen((folder + name).c_str(), RTLD_NOW)) {
       if (companion) preload_matching(folder + companion);
       return library;
     }
   }
   if (void* library = dlopen(name, RTLD_NOW)) return library;
-  fail(ErrorKind::Device, name,
-       " was not found; install NVIDIA's libraries with: pip install 'mpsgraph[cuda]'");
+  fail(ErrorKind::Device, file.advice());
+}
+
+// Loading is left to the first use: it is slow, and PyTorch may yet bring a copy of its own.
+std::string why_missing(const LibraryFile& file) {
+  for (const std::string& root : package_folders()) {
+    if (access((file.folder_in(root) + file.name).c_str(), R_OK) == 0) return {};
+  }
+  void* library = dlopen(file.name, RTLD_LAZY);
+  if (!library) return file.advice();
+  dlclose(library);
+  return {};
 }
 
 template <class Function>
@@ -77,19 +103,27 @@ const Driver& driver() {
   MG_LOAD(Driver, MG_DRIVER_FUNCTIONS, open_driver());
 }
 
-const Nvrtc& nvrtc() {
-  MG_LOAD(Nvrtc, MG_NVRTC_FUNCTIONS, open_library("libnvrtc.so.13", "cu13", "libnvrtc-builtins.so.13*"));
-}
+const Nvrtc& nvrtc() { MG_LOAD(Nvrtc, MG_NVRTC_FUNCTIONS, open_library(kNvrtc, "libnvrtc-builtins.so.13*")); }
 
-const Cublas& cublas() { MG_LOAD(Cublas, MG_CUBLAS_FUNCTIONS, open_library("libcublasLt.so.13", "cu13")); }
+const Cublas& cublas() { MG_LOAD(Cublas, MG_CUBLAS_FUNCTIONS, open_library(kCublas)); }
 
 const Cudnn& cudnn() {
   cublas();  // cuDNN opens it by name
-  MG_LOAD(Cudnn, MG_CUDNN_FUNCTIONS, open_library("libcudnn.so.9", "cudnn"));
+  MG_LOAD(Cudnn, MG_CUDNN_FUNCTIONS, open_library(kCudnn));
+}
+
+const std::string& why_no_cublas() {
+  static const auto& reason = *new std::string(why_missing(kCublas));
+  return reason;
+}
+
+const std::string& why_no_cudnn() {
+  static const auto& reason =
+      *new std::string(why_no_cublas().empty() ? why_missing(kCudnn) : why_no_cublas());
+  return reason;
 }
 
 void check(int status, const char* action) {
-  constexpr int kOutOfMemory = 2;
   if (status == 0) return;
   const char* text = nullptr;
   driver().cuGetErrorString(status, &text);

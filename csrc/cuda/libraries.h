@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
 
 namespace mg::cuda {
 
@@ -46,12 +47,16 @@ using Handle = void*;
 
 #define MG_NVRTC_FUNCTIONS(X)                                                                           \
   X(nvrtcVersion, int*, int*)                                                                           \
+  X(nvrtcGetNumSupportedArchs, int*)                                                                    \
+  X(nvrtcGetSupportedArchs, int*)                                                                       \
   X(nvrtcCreateProgram, Handle*, const char*, const char*, int, const char* const*, const char* const*) \
   X(nvrtcCompileProgram, Handle, int, const char* const*)                                               \
   X(nvrtcGetProgramLogSize, Handle, size_t*)                                                            \
   X(nvrtcGetProgramLog, Handle, char*)                                                                  \
   X(nvrtcGetCUBINSize, Handle, size_t*)                                                                 \
   X(nvrtcGetCUBIN, Handle, char*)                                                                       \
+  X(nvrtcGetPTXSize, Handle, size_t*)                                                                   \
+  X(nvrtcGetPTX, Handle, char*)                                                                         \
   X(nvrtcDestroyProgram, Handle*)
 
 struct MatmulHeuristic {
@@ -119,6 +124,12 @@ const Driver& driver();
 const Nvrtc& nvrtc();
 const Cublas& cublas();
 const Cudnn& cudnn();
+
+// Empty if the library is installed, and otherwise how to install it. They keep nothing loaded.
+const std::string& why_no_cublas();
+const std::string& why_no_cudnn();
+
+inline constexpr int kOutOfMemory = 2;  // the driver's status
 
 // These raise unless the status is success: an out-of-memory error where that is the cause.
 void check(int status, const char* action);

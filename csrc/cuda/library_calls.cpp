@@ -57,12 +57,12 @@ void set(int (*setter)(Handle, int, const void*, size_t), const Descriptor& targ
 }
 
 // cuBLASLt is column-major, so it sees a row-major matrix as its transpose, and computes result' = b' a'.
-struct Matrix {
+struct MatrixDescriptor {
   Descriptor layout{cublas().cublasLtMatrixLayoutDestroy};
   int32_t transposed;
   uint32_t alignment;
 
-  Matrix(const View& view, const std::byte* address) {
+  MatrixDescriptor(const View& view, const std::byte* address) {
     const bool row_major = (view.shape[2] == 1 || view.stride(2) == 1) &&
                            (view.shape[1] == 1 || view.stride(1) >= view.shape[2]);
     transposed = row_major ? 0 : 1;
@@ -108,10 +108,10 @@ void enqueue(const MatmulCall& call, const LaunchSite& site) {
   const bool wide = call.result.dtype == DType::Float64;
   std::byte* const result = site.address(call.result);
   const std::byte* const addend = epilogue.residual ? site.address(*epilogue.residual) : result;
-  const Matrix first(call.b, site.address(call.b));
-  const Matrix second(call.a, site.address(call.a));
-  const Matrix third(call.result, addend);
-  const Matrix fourth(call.result, result);
+  const MatrixDescriptor first(call.b, site.address(call.b));
+  const MatrixDescriptor second(call.a, site.address(call.a));
+  const MatrixDescriptor third(call.result, addend);
+  const MatrixDescriptor fourth(call.result, result);
 
   Descriptor operation(api.cublasLtMatmulDescDestroy);
   const int compute = wide                                                         ? kCompute64
@@ -130,7 +130,7 @@ void enqueue(const MatmulCall& call, const LaunchSite& site) {
   set(api.cublasLtMatmulPreferenceSetAttribute, preference, kMaxWorkspace, uint64_t{kMatmulWorkspace});
   set(api.cublasLtMatmulPreferenceSetAttribute, preference, kReductionSchemes, kReduceInComputeType);
   int attribute = kAlignmentOfA;
-  for (const Matrix* matrix : {&first, &second, &third, &fourth}) {
+  for (const MatrixDescriptor* matrix : {&first, &second, &third, &fourth}) {
     set(api.cublasLtMatmulPreferenceSetAttribute, preference, attribute++, matrix->alignment);
   }
   MatmulHeuristic choice{};

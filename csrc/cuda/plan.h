@@ -1,4 +1,4 @@
-// A static graph as a list of launches over numbered storage. Making one needs no GPU.
+// A static graph as a list of launches over blocks of memory. Making one needs no GPU.
 #pragma once
 
 #include <optional>
@@ -6,38 +6,26 @@
 #include <variant>
 #include <vector>
 
-#include "ir/graph.h"
+#include "device/device.h"
+#include "schedule/memory_plan.h"
+#include "schedule/view.h"
 
 namespace mg::cuda {
 
 // The caller's tensors must be aligned this well, so that kernels can move 16 bytes at a time.
 inline constexpr int64_t kVectorBytes = 16;
 
-struct Storage {
-  enum class Kind : uint8_t { Arena, Weight, External };
-
-  Kind kind;
-  int64_t bytes;
-  // Where in the arena; or which entry of the table of inputs and outputs, through which kernels find the
-  // caller's memory, so that one CUDA graph serves every call.
-  int64_t place = 0;
-  // For a weight: host views that are laid end to end, each in its own row-major order.
+// Host views that are uploaded end to end, each in its own row-major order.
+struct Weight {
   std::vector<TensorData> parts;
-};
-
-// The buffer only gives the storage's size.
-struct View : TensorData {
-  uint32_t storage = 0;
-
-  View with(const TensorData& layout) const { return {layout, storage}; }
-  int64_t stride(size_t axis) const { return strides[axis] / itemsize(dtype); }
+  int64_t bytes;
 };
 
 struct KernelCall {
   std::string name;
   int64_t blocks;
   int threads;
-  std::vector<uint32_t> storages;
+  std::vector<BlockId> operands;
   std::vector<int64_t> numbers;
 };
 
@@ -63,16 +51,26 @@ struct ConvolutionCall {
 
 using Step = std::variant<KernelCall, MatmulCall, ConvolutionCall>;
 
+// Kernels find the caller's memory through a table of the inputs and then the outputs, so that one CUDA graph
+// serves every call.
 struct Plan {
   std::string source;
-  std::vector<Storage> storages;
   std::vector<Step> steps;
-  int64_t arena_bytes = 0;
-  // Pairs of an output and the input that it may overwrite.
-  std::vector<std::pair<size_t, size_t>> in_place;
+  std::vector<Weight> weights;
+  MemoryPlan memory;
+
+  std::vector<PlannedStep> listed_steps() const;
+  // The source, with the arena's size and the steps in comments.
+  std::string dump() const;
 };
 
+inline bool is_callers(const Placement& place) {
+  return place.kind == Placement::Kind::Input || place.kind == Placement::Kind::Output;
+}
+
 bool has_fused_form(const Graph& graph, const Node& node);
+// Whether a convolution goes to the libraries, as far as that does not depend on its sizes.
+bool suits_cudnn(const Graph& graph, const Node& node);
 Plan make_plan(const Graph& graph);
 
 }  // namespace mg::cuda

@@ -1,21 +1,21 @@
 #include "cuda/planner.h"
 
 #include <algorithm>
-#include <map>
 
 #include "ir/rewrite.h"
-#include "memory/views.h"
 
 namespace mg::cuda {
 namespace {
 
 constexpr const char* kPrelude =
-#include "cuda/prelude.cuh"
+#include "cuda/steps/prelude.cuh"
     ;
 
 // Bounds a kernel's size and parameters, and the depth of the recursion that writes it.
 constexpr int kMaxDeferredNodes = 48;
 constexpr int64_t kArenaAlignment = 256;
+// Leaves room for the sums of offsets that kernels form.
+constexpr int64_t kMaxNarrowCount = INT32_MAX / 4;
 constexpr int64_t kMaxRowInRegisters = 32768;
 
 // A bitcast is a view: computing with a half would change the payload of a NaN.
@@ -47,11 +47,11 @@ ValueId expand_integer_matmul(Graph& graph, const Node& node) {
   return graph.add(Op::ReduceSum, {products}, {{Attr::Axes, inner}, {Attr::KeepDims, false}});
 }
 
-std::vector<uint32_t> storages_of(const Step& step) {
-  if (const auto* kernel = std::get_if<KernelCall>(&step)) return kernel->storages;
+std::vector<BlockId> blocks_of(const Step& step) {
+  if (const auto* kernel = std::get_if<KernelCall>(&step)) return kernel->operands;
   const auto list = [](const View& a, const View& b, const View& result, const Epilogue& epilogue) {
-    return std::vector{a.storage, b.storage, result.storage, epilogue.bias.value_or(a).storage,
-                       epilogue.residual.value_or(a).storage};
+    return std::vector{a.ref.block, b.ref.block, result.ref.block, epilogue.bias.value_or(a).ref.block,
+                       epilogue.residual.value_or(a).ref.block};
   };
   if (const auto* call = std::get_if<MatmulCall>(&step))
     return list(call->a, call->b, call->result, call->epilogue);
@@ -65,95 +65,82 @@ View as_integers(View view) {
   return view;
 }
 
-bool needs_wide_indices(const Graph& graph) {
-  const auto is_large = [&](ValueId value) { return element_count(graph.shape(value)) > INT32_MAX / 4; };
-  return std::any_of(graph.nodes().begin(), graph.nodes().end(), [&](const Node& node) {
-    return is_large(node.result()) || std::any_of(node.operands.begin(), node.operands.end(), is_large);
-  });
+int64_t largest_value(const Graph& graph) {
+  int64_t largest = 0;
+  for (const Node& node : graph.nodes()) {
+    largest = std::max(largest, element_count(graph.shape(node.result())));
+    for (const ValueId operand : node.operands)
+      largest = std::max(largest, element_count(graph.shape(operand)));
+  }
+  return largest;
 }
 
 }  // namespace
 
-bool is_dense_in(const View& view, const Ints& order) { return transposed(view, order).is_dense(); }
-
 Planner::Planner(const Graph& graph)
     : graph(graph),
-      views_(graph.value_count()),
-      users_(graph.value_count()),
-      deferred_size_(graph.value_count()) {
-  plan_.source = str(kPrelude, needs_wide_indices(graph) ? "typedef ui64 U; typedef i64 S;\n"
-                                                         : "typedef ui32 U; typedef i32 S;\n");
-  int64_t slot = 0;
-  const auto external = [&](ValueId value) {
-    return add_storage({Storage::Kind::External, 0, slot++}, graph.dtype(value), graph.shape(value),
-                       row_major_order(graph.rank(value)));
-  };
-  for (const NamedValue& input : graph.inputs()) views_[input.value] = external(input.value);
-  for (const NamedValue& output : graph.outputs()) outputs_[output.value] = external(output.value);
-  for (const Node& node : graph.nodes()) {
-    for (const ValueId operand : node.data_operands()) {
-      if (users_[operand].empty() || users_[operand].back() != &node) users_[operand].push_back(&node);
-    }
-  }
-}
+      schedule_(graph, callbacks()),
+      deferred_size_(graph.value_count()),
+      largest_count_(largest_value(graph)) {}
 
-View Planner::add_storage(Storage storage, DType dtype, const Shape& shape, const Ints& order) {
-  storage.bytes = element_count(shape) * itemsize(dtype);
-  View view{TensorData::dense(wrap_host(nullptr, storage.bytes, false, nullptr), dtype, shape),
-            static_cast<uint32_t>(plan_.storages.size())};
-  int64_t stride = itemsize(dtype);
-  for (size_t position = order.size(); position-- > 0; stride *= shape[order[position]])
-    view.strides[order[position]] = stride;
-  plan_.storages.push_back(std::move(storage));
-  return view;
+Schedule::Callbacks Planner::callbacks() {
+  return {.compute = [this](const Node& node) { compute_into_memory(node.result()); },
+          .copy = [this](const View& source, const View& destination) { copy(source, destination); },
+          .add_constant = [this](const TensorData& constant) { return add_weight({constant}); }};
 }
 
 View Planner::scratch(DType dtype, const Shape& shape, const Ints& order) {
-  return add_storage({Storage::Kind::Arena, 0}, dtype, shape, order);
+  check_shape(shape);
+  largest_count_ = std::max(largest_count_, element_count(shape));
+  return schedule_.reserve(dtype, shape, order);
+}
+
+int64_t Planner::add_weight(std::vector<TensorData> parts) {
+  int64_t bytes = 0;
+  for (const TensorData& part : parts) bytes += part.nbytes();
+  plan_.weights.push_back({std::move(parts), bytes});
+  return std::ssize(plan_.weights) - 1;
 }
 
 View Planner::weight(std::vector<TensorData> parts, const Shape& shape) {
   const DType dtype = parts[0].dtype;
-  return add_storage({Storage::Kind::Weight, 0, 0, std::move(parts)}, dtype, shape,
-                     row_major_order(shape.size()));
+  largest_count_ = std::max(largest_count_, element_count(shape));
+  return schedule_.derived_constant(add_weight(std::move(parts)), dtype, shape);
 }
 
 View Planner::memory_for(ValueId value, const Ints& order) {
-  const auto output = outputs_.find(value);
-  return output != outputs_.end() ? output->second : scratch(graph.dtype(value), graph.shape(value), order);
+  return schedule_.memory_for(value, is_output(value) ? row_major(order.size()) : order);
 }
 
 View Planner::place_result(ValueId value, const Ints& order) {
-  return *(views_[value] = memory_for(value, order));
+  View result = memory_for(value, order);
+  set_view(value, result);
+  return result;
 }
 
 View Planner::for_library(const View& view, const Ints& order) {
-  const bool external = plan_.storages[view.storage].kind == Storage::Kind::External;
-  if (!external && view.offset % kVectorBytes == 0 && (order.empty() || is_dense_in(view, order)))
+  if (!is_callers(view) && view.ref.offset % kVectorBytes == 0 && (order.empty() || view.is_dense(order)))
     return view;
-  const View dense = scratch(view.dtype, view.shape, order.empty() ? memory_order(view) : order);
+  View dense = scratch(view.dtype, view.shape, order.empty() ? memory_order(view) : order);
   copy(view, dense);
   return dense;
 }
 
 const Node* Planner::only_user(ValueId value) const {
-  return users_[value].size() == 1 && !outputs_.contains(value) ? users_[value][0] : nullptr;
+  const std::span<const Node* const> all = users(value);
+  return !all.empty() && all.front() == all.back() && !is_output(value) ? all.front() : nullptr;
 }
 
-View Planner::view(ValueId value) {
-  if (views_[value]) return *views_[value];
-  if (const TensorData* constant = graph.constant(value))
-    return *(views_[value] = weight({*constant}, constant->shape));
+void Planner::compute_into_memory(ValueId value) {
   const std::optional<View> leading = leading_view(value);
-  const View result =
-      memory_for(value, leading ? memory_order(*leading) : row_major_order(graph.rank(value)));
+  const View result = memory_for(value, leading ? memory_order(*leading) : row_major(graph.rank(value)));
   write(value, result);
-  return *(views_[value] = result);
+  set_view(value, result);
 }
 
 std::optional<View> Planner::leading_view(ValueId value) {
-  if (views_[value]) {
-    const View& own = *views_[value];
+  if (has_view(value)) {
+    View own = view(value);
     for (size_t axis = 0; axis < own.rank(); ++axis) {
       if (own.strides[axis] == 0 && own.shape[axis] > 1) return std::nullopt;
     }
@@ -183,8 +170,8 @@ std::string Planner::compute(KernelWriter& kernel, ValueId value, const Space& s
   const Node* node = graph.producer(value);
   if (constant && constant->count() == 1) {
     kernel.line(declaration, literal(constant->dtype, constant->address()), ';');
-  } else if (views_[value] || constant) {
-    kernel.load(name, broadcast(view(value), space.shape), space);
+  } else if (has_view(value) || constant) {
+    kernel.load(name, view(value).broadcast(space.shape), space);
   } else if (node->op == Op::Gather) {
     compute_gather(kernel, *node, space, name);
   } else {
@@ -203,12 +190,11 @@ void Planner::compute_gather(KernelWriter& kernel, const Node& node, const Space
   View indices = view(node.operands[1]);
   const int64_t stride = table.stride(axis);
   const size_t index_rank = indices.rank();
-  for (size_t i = axis + 1; i < table.rank(); ++i)
-    indices = indices.with(with_unit_axis(indices, indices.rank()));
-  table = table.with(selected(table, axis, 0));
-  for (size_t i = 0; i < index_rank; ++i) table = table.with(with_unit_axis(table, axis));
-  table = broadcast(table, space.shape);
-  indices = broadcast(indices, space.shape);
+  for (size_t i = axis + 1; i < table.rank(); ++i) indices = indices.with_unit_axis(indices.rank());
+  table = table.without_axis(axis);
+  for (size_t i = 0; i < index_rank; ++i) table = table.with_unit_axis(axis);
+  table = table.broadcast(space.shape);
+  indices = indices.broadcast(space.shape);
 
   // A whole vector shares one index when no axis of the indices moves within it.
   bool shared = true;
@@ -262,6 +248,12 @@ void Planner::launch(const KernelWriter& kernel, const char* role, std::vector<i
   add(std::move(call));
 }
 
+void Planner::add(Step step) {
+  for (const BlockId block : blocks_of(step)) schedule_.touch(block);
+  schedule_.tick();
+  plan_.steps.push_back(std::move(step));
+}
+
 void Planner::include(const char* source) {
   if (included_.insert(source).second) plan_.source += source;
 }
@@ -275,10 +267,9 @@ std::string Planner::define_struct(const std::string& members) {
 
 void Planner::copy_to_update(ValueId source, const View& destination) {
   const View x = view(source);
+  // A kernel reaches the caller's memory in another way than the arena, so a block cannot pass between them.
+  if (is_callers(x) == is_callers(destination)) schedule_.allow_in_place(destination, x);
   copy(x, destination);
-  const bool from_input = !graph.producer(source) && !graph.constant(source);
-  if (from_input && plan_.storages[destination.storage].kind == Storage::Kind::External)
-    updated_inputs_.push_back({x.storage, destination.storage, plan_.steps.size() - 1});
 }
 
 void Planner::defer_or_compute(const Node& node) {
@@ -286,14 +277,15 @@ void Planner::defer_or_compute(const Node& node) {
   for (const ValueId operand : node.operands) {
     // A gather reads its operands at other places than it writes, so they must be in memory.
     if (node.op == Op::Gather) view(operand);
-    size += views_[operand] ? 0 : deferred_size_[operand];
+    size += has_view(operand) ? 0 : deferred_size_[operand];
   }
   deferred_size_[node.result()] = size;
   if (!only_user(node.result()) || size > kMaxDeferredNodes) view(node.result());
 }
 
 void Planner::visit(const Node& node) {
-  if (views_[node.result()]) return;  // an earlier step took it along
+  if (has_view(node.result())) return;  // an earlier step took it along
+  if (schedule_.plan_view(node)) return;
   if (is_elementwise(node) || node.op == Op::Gather) return defer_or_compute(node);
   switch (node.op) {
     case Op::Softmax:
@@ -319,53 +311,15 @@ void Planner::visit(const Node& node) {
   }
 }
 
-// Each block takes the smallest dead one that it fits in, or new space.
-void Planner::place_arena(const std::vector<size_t>& last_steps) {
-  std::multimap<int64_t, int64_t> free_by_size;
-  std::unordered_map<uint32_t, int64_t> live_sizes;
-  for (size_t i = 0; i < plan_.steps.size(); ++i) {
-    const std::vector<uint32_t> used = storages_of(plan_.steps[i]);
-    for (const uint32_t id : used) {
-      Storage& storage = plan_.storages[id];
-      if (storage.kind != Storage::Kind::Arena || live_sizes.contains(id)) continue;
-      const int64_t size = (storage.bytes + kArenaAlignment - 1) / kArenaAlignment * kArenaAlignment;
-      const auto fit = free_by_size.lower_bound(size);
-      if (fit != free_by_size.end()) {
-        std::tie(live_sizes[id], storage.place) = *fit;
-        free_by_size.erase(fit);
-      } else {
-        live_sizes[id] = size;
-        storage.place = plan_.arena_bytes;
-        if (__builtin_add_overflow(plan_.arena_bytes, size, &plan_.arena_bytes))
-          fail(ErrorKind::OutOfMemory, "cuda: the program is too large");
-      }
-    }
-    for (const uint32_t id : used) {
-      const auto live = live_sizes.find(id);
-      if (last_steps[id] != i || live == live_sizes.end()) continue;
-      free_by_size.emplace(live->second, plan_.storages[id].place);
-      live_sizes.erase(live);
-    }
-  }
-}
-
 Plan Planner::finish() && {
-  for (const Node& node : graph.nodes()) visit(node);
-  for (const NamedValue& output : graph.outputs()) {
-    const View& destination = outputs_.at(output.value);
-    const View result = view(output.value);
-    if (result.storage != destination.storage) copy(result, destination);
+  for (const Node& node : graph.nodes()) {
+    visit(node);
+    schedule_.deliver_outputs();
   }
-  std::vector<size_t> last_steps(plan_.storages.size());
-  for (size_t i = 0; i < plan_.steps.size(); ++i) {
-    for (const uint32_t storage : storages_of(plan_.steps[i])) last_steps[storage] = i;
-  }
-  place_arena(last_steps);
-  for (const auto& [input, output, step] : updated_inputs_) {
-    if (last_steps[input] != step) continue;
-    plan_.in_place.emplace_back(plan_.storages[output].place - graph.inputs().size(),
-                                plan_.storages[input].place);
-  }
+  plan_.memory = schedule_.place_in_arena(kArenaAlignment);
+  const char* index_types = largest_count_ > kMaxNarrowCount ? "typedef ui64 U; typedef i64 S;\n"
+                                                             : "typedef ui32 U; typedef i32 S;\n";
+  plan_.source = str(kPrelude, index_types, plan_.source);
   return std::move(plan_);
 }
 

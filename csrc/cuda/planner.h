@@ -6,12 +6,12 @@
 #include <unordered_set>
 #include <vector>
 
-#include "cuda/kernel_writer.h"
+#include "cuda/steps/kernel_writer.h"
 
 namespace mg::cuda {
 
-// Turns nodes into steps. Reshapes, transposes, slices and broadcasts are only views. An elementwise node or
-// a gather with one user is deferred, and is computed inside that user's kernel where it can be.
+// Turns nodes into steps, over a `Schedule` that ticks once for each. An elementwise node or a gather with
+// one user is deferred, and is computed inside that user's kernel where it can be.
 class Planner {
  public:
   explicit Planner(const Graph& graph);
@@ -20,9 +20,9 @@ class Planner {
   const Graph& graph;
 
   // The value in memory, computing it now if it was deferred.
-  View view(ValueId value);
-  bool has_view(ValueId value) const { return views_[value].has_value(); }
-  void set_view(ValueId value, const View& view) { views_[value] = view; }
+  View view(ValueId value) { return schedule_.locate(value); }
+  bool has_view(ValueId value) const { return schedule_.has_view(value); }
+  void set_view(ValueId value, const View& view) { schedule_.define(value, view); }
   // Memory for a node's result: the caller's own for an output, else with its axes in this order.
   View place_result(ValueId value, const Ints& order);
   // The same, for a value that is not there yet.
@@ -41,53 +41,45 @@ class Planner {
   void write(ValueId value, const View& destination);
   void copy(const View& source, const View& destination);
 
-  KernelWriter kernel() const { return KernelWriter(plan_.storages); }
+  KernelWriter kernel() const { return KernelWriter(schedule_); }
   void launch(const KernelWriter& kernel, const char* role, std::vector<int64_t> numbers = {});
-  void add(Step step) { plan_.steps.push_back(std::move(step)); }
+  void add(Step step);
   // Adds source that kernels call, once.
   void include(const char* source);
   // Adds a struct with these members, once, and returns its name.
   std::string define_struct(const std::string& members);
-  // Copies a value that is about to be updated. Where that is from an input to an output, and no later step
-  // reads the input, the caller may make the two the same memory.
+  // Copies a value that is about to be updated. If no later step reads the source, the two may become
+  // the same memory, and the copy does nothing.
   void copy_to_update(ValueId source, const View& destination);
 
-  // The distinct nodes that use a value.
-  const std::vector<const Node*>& users(ValueId value) const { return users_[value]; }
-  bool is_output(ValueId value) const { return outputs_.contains(value); }
-  // Null if the value has another user or is an output.
+  std::span<const Node* const> users(ValueId value) const { return schedule_.users(value); }
+  bool is_output(ValueId value) const { return schedule_.is_output(value); }
+  // The one node that uses the value, however often. Null if there is another, or the value is an output.
   const Node* only_user(ValueId value) const;
 
  private:
   using Names = std::unordered_map<ValueId, std::string>;
 
-  View add_storage(Storage storage, DType dtype, const Shape& shape, const Ints& order);
+  Schedule::Callbacks callbacks();
+  int64_t add_weight(std::vector<TensorData> parts);
+  bool is_callers(const View& view) const { return cuda::is_callers(schedule_.placement(view.ref.block)); }
+  void compute_into_memory(ValueId value);
   void visit(const Node& node);
   void defer_or_compute(const Node& node);
   std::string compute(KernelWriter& kernel, ValueId value, const Space& space, Names& names);
   void compute_gather(KernelWriter& kernel, const Node& node, const Space& space, const std::string& name);
   void launch_map(const View& destination, const char* role,
                   const std::function<void(KernelWriter&, const Space&)>& body);
-  void place_arena(const std::vector<size_t>& last_steps);
-
-  struct UpdatedInput {
-    uint32_t input;  // storages
-    uint32_t output;
-    size_t step;
-  };
 
   Plan plan_;
-  std::vector<UpdatedInput> updated_inputs_;
-  std::vector<std::optional<View>> views_;
-  std::vector<std::vector<const Node*>> users_;
+  Schedule schedule_;
   std::vector<int> deferred_size_;
-  std::unordered_map<ValueId, View> outputs_;
+  // The most elements in any value, scratch tensor or weight, which decides the kernels' index type.
+  int64_t largest_count_;
   std::unordered_map<std::string, std::string> names_by_definition_;
   std::unordered_set<const char*> included_;
 };
 
-// Whether the view has no gaps when its axes are taken in this order.
-bool is_dense_in(const View& view, const Ints& order);
 // Writes `x`, with `before[axis]` elements of padding in front, to all of the destination.
 void write_padded(Planner& planner, const View& x, const std::optional<View>& value, const Ints& before,
                   const View& destination);

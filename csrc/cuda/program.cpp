@@ -10,7 +10,7 @@
 namespace mg::cuda {
 namespace {
 
-BufferPtr upload(Context& context, const Storage& weight) {
+BufferPtr upload(Context& context, const Weight& weight) {
   BufferPtr buffer = context.allocate(weight.bytes);
   std::byte* next = buffer->address();
   for (const TensorData& part : weight.parts) {
@@ -25,7 +25,7 @@ BufferPtr upload(Context& context, const Storage& weight) {
   return buffer;
 }
 
-std::string transform_of(const Storage& weight) {
+std::string transform_of(const Weight& weight) {
   std::string name = "cuda";
   for (const TensorData& part : weight.parts) name += str(' ', WeightCache::key(part), part.strides);
   return name;
@@ -35,16 +35,11 @@ std::string transform_of(const Storage& weight) {
 
 CudaProgram::CudaProgram(Context& context, const Graph& graph, WeightCache& weights,
                          std::shared_ptr<SharedMemory> memory)
-    : context_(context),
-      plan_(make_plan(graph)),
-      memory_(std::move(memory)),
-      weights_(plan_.storages.size()) {
+    : context_(context), plan_(make_plan(graph)), memory_(std::move(memory)) {
   const Context::Scope scope(context_);
-  for (size_t i = 0; i < weights_.size(); ++i) {
-    const Storage& storage = plan_.storages[i];
-    if (storage.kind != Storage::Kind::Weight) continue;
-    weights_[i] = weights.get<Buffer>(storage.parts[0], transform_of(storage),
-                                      [&] { return upload(context_, storage); });
+  for (const Weight& weight : plan_.weights) {
+    weights_.push_back(
+        weights.get<Buffer>(weight.parts[0], transform_of(weight), [&] { return upload(context_, weight); }));
   }
   table_ = context_.allocate(
       static_cast<int64_t>((graph.inputs().size() + graph.outputs().size()) * sizeof(void*)));
@@ -64,8 +59,7 @@ bool CudaProgram::can_read(size_t /*input*/, const TensorData& data) const {
 }
 
 bool CudaProgram::can_overwrite(size_t output, size_t input) const {
-  return std::find(plan_.in_place.begin(), plan_.in_place.end(), std::pair(output, input)) !=
-         plan_.in_place.end();
+  return plan_.memory.can_overwrite(output, input);
 }
 
 void CudaProgram::reserve(BufferPtr& buffer, int64_t size) {
@@ -76,16 +70,17 @@ void CudaProgram::reserve(BufferPtr& buffer, int64_t size) {
   buffer = context_.allocate(size);
 }
 
-std::byte* CudaProgram::address_of(uint32_t storage) const {
-  const Storage& entry = plan_.storages[storage];
-  if (entry.kind == Storage::Kind::Weight) return weights_[storage]->address();
-  if (entry.kind == Storage::Kind::Arena) return memory_->arena->address() + entry.place;
-  return table_->address() + entry.place * sizeof(void*);
+std::byte* CudaProgram::address_of(BlockId block) const {
+  const Placement& place = plan_.memory.placements[block];
+  if (place.kind == Placement::Kind::Constant) return weights_[place.position]->address();
+  if (place.kind == Placement::Kind::Scratch) return memory_->arena->address() + place.position;
+  const size_t first = place.kind == Placement::Kind::Input ? 0 : plan_.memory.last_reads.size();
+  return table_->address() + (first + place.position) * sizeof(void*);
 }
 
 void CudaProgram::enqueue_steps(Handle stream) {
   const LaunchSite site{context_, stream,
-                        [&](const View& view) { return address_of(view.storage) + view.offset; },
+                        [&](const View& view) { return address_of(view.ref.block) + view.ref.offset; },
                         [&](int64_t size) {
                           if (stream != context_.capture_stream) reserve(memory_->workspace, size);
                           if (memory_->workspace->size() < size)
@@ -95,8 +90,8 @@ void CudaProgram::enqueue_steps(Handle stream) {
   for (const Step& step : plan_.steps) {
     if (const auto* call = std::get_if<KernelCall>(&step)) {
       std::vector<int64_t> values;
-      for (const uint32_t storage : call->storages)
-        values.push_back(reinterpret_cast<intptr_t>(address_of(storage)));
+      for (const BlockId block : call->operands)
+        values.push_back(reinterpret_cast<intptr_t>(address_of(block)));
       values.insert(values.end(), call->numbers.begin(), call->numbers.end());
       std::vector<void*> arguments;
       for (int64_t& value : values) arguments.push_back(&value);
@@ -142,7 +137,7 @@ void CudaProgram::enqueue(std::span<const TensorData> inputs, std::span<const Te
     context_.launch(context_.utility_kernel("set_table"), 1, static_cast<int>(end - first), arguments,
                     context_.compute_stream);
   }
-  reserve(memory_->arena, plan_.arena_bytes);
+  reserve(memory_->arena, plan_.memory.arena_size);
   reserve(memory_->workspace, 0);
   if (graph_ && captured_with_ == std::pair(memory_->arena->id(), memory_->workspace->id())) {
     return check(driver().cuGraphLaunch(graph_, context_.compute_stream), "launch a graph");

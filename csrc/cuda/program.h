@@ -26,21 +26,22 @@ class CudaProgram final : public Program {
   bool can_read(size_t input, const TensorData& data) const override;
   bool can_write(size_t output, const TensorData& data) const override { return can_read(output, data); }
   bool can_overwrite(size_t output, size_t input) const override;
-  std::string dump() const override { return plan_.source; }
+  std::string dump() const override { return plan_.dump(); }
+  std::vector<PlannedStep> steps() const override { return plan_.listed_steps(); }
 
   // Needs a scope and the queue's mutex.
   void enqueue(std::span<const TensorData> inputs, std::span<const TensorData> outputs);
 
  private:
   void reserve(BufferPtr& buffer, int64_t size);
-  std::byte* address_of(uint32_t storage) const;
+  std::byte* address_of(BlockId block) const;
   void enqueue_steps(Handle stream);
   void capture();
 
   Context& context_;
   Plan plan_;
   std::shared_ptr<SharedMemory> memory_;
-  std::vector<std::shared_ptr<Buffer>> weights_;  // by storage
+  std::vector<std::shared_ptr<Buffer>> weights_;  // as the plan lists them
   BufferPtr table_;
   Handle module_ = nullptr;
   Handle graph_ = nullptr;

@@ -11,7 +11,8 @@ namespace mg {
 // Where Python's packages are, NVIDIA's libraries among them. Call it before looking for devices.
 void set_package_folders(const std::vector<std::string>& folders);
 
-// Generates the kernels of a specialised graph and compiles them with NVRTC alone. Returns their source.
+// Generates the kernels of a specialised graph and compiles them with NVRTC alone. Returns their source,
+// followed by the arena's size and the steps.
 std::string compile_cuda_kernels(const Graph& graph);
 
 }  // namespace mg

@@ -4,6 +4,11 @@
 
 namespace mg {
 
+const char* name_of(StepKind kind) {
+  constexpr const char* kNames[] = {"kernel", "segment", "library", "copy"};
+  return kNames[static_cast<size_t>(kind)];
+}
+
 Program::~Program() = default;
 Compiler::~Compiler() = default;
 Batch::~Batch() = default;

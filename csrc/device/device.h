@@ -18,6 +18,18 @@ struct ProfileEntry {
   double seconds;
 };
 
+// A kernel is our own code, a segment is a graph that the device's own compiler runs, and a library step is a
+// call of the vendor's library.
+enum class StepKind : uint8_t { Kernel, Segment, Library, Copy };
+
+struct PlannedStep {
+  StepKind kind;
+  std::string name;
+};
+
+// "kernel", "segment", "library" or "copy".
+const char* name_of(StepKind kind);
+
 // Which initialiser of MPSGraphTensorData a view stands for.
 enum class ViewForm : uint8_t { Buffer, RowBytes, Matrix, MatrixWithRank, Vector, VectorWithRank };
 
@@ -42,6 +54,8 @@ class Program {
   virtual bool can_overwrite(size_t /*output*/, size_t /*input*/) const { return false; }
   // The device's own listing of the program; may be empty.
   virtual std::string dump() const { return {}; }
+  // What one run on dense tensors does, in order.
+  virtual std::vector<PlannedStep> steps() const = 0;
 
  protected:
   static bool is_plain(const TensorData& data) { return data.is_dense() && data.is_aligned(); }
@@ -150,8 +164,10 @@ class Device {
 // What looking for one kind of device found.
 struct DeviceProbe {
   std::vector<Device*> devices;
-  std::string why_absent;
-  bool failed = false;  // a device that the machine should have did not start, which deserves a warning
+  std::string why_absent;  // of them all, or of those that were left out
+  bool failed = false;     // a device that the machine should have did not start, which deserves a warning
+  // Set when the devices lack something that most models need. They then rank below the CPU.
+  std::string why_incomplete;
 };
 
 // Each is defined in its device's folder, or by a stub in a build without it. The registry calls each once.

@@ -15,19 +15,19 @@ std::atomic<bool> detail::any_claims{false};
 namespace {
 
 // Memory that the host cannot see is told apart by its buffer alone.
-struct Extent {
+struct AddressRange {
   uint64_t space;
   uintptr_t first;
   uintptr_t last;
 
-  explicit Extent(const Buffer& buffer)
+  explicit AddressRange(const Buffer& buffer)
       : space(buffer.host_visible() ? 0 : buffer.id()),
         first(reinterpret_cast<uintptr_t>(buffer.address())),
         last(first + buffer.size()) {}
-  bool overlaps(const Extent& other) const {
+  bool overlaps(const AddressRange& other) const {
     return space == other.space && std::max(first, other.first) < std::min(last, other.last);
   }
-  auto operator<=>(const Extent&) const = default;
+  auto operator<=>(const AddressRange&) const = default;
 };
 
 constexpr uint64_t kNever = UINT64_MAX;
@@ -41,14 +41,14 @@ struct Moments {
 struct Owner {
   EventPtr event;
   bool active = false;
-  std::map<Extent, Moments> claims;
+  std::map<AddressRange, Moments> claims;
 
-  bool writes_before(const Extent& extent, uint64_t moment) const {
+  bool writes_before(const AddressRange& extent, uint64_t moment) const {
     return std::any_of(claims.begin(), claims.end(), [&](const auto& entry) {
       return entry.second.written < moment && entry.first.overlaps(extent);
     });
   }
-  bool uses(const Extent& extent) const {
+  bool uses(const AddressRange& extent) const {
     return std::any_of(claims.begin(), claims.end(),
                        [&](const auto& entry) { return entry.first.overlaps(extent); });
   }
@@ -96,7 +96,7 @@ void claim(const Buffer& buffer, bool written, const EventPtr& owner) {
   const std::lock_guard lock(all.mutex);
   auto found = all.find(*owner);
   if (found == all.owners.end()) found = all.owners.insert(found, Owner{owner});
-  Moments& moments = found->claims[Extent(buffer)];
+  Moments& moments = found->claims[AddressRange(buffer)];
   uint64_t& moment = written ? moments.written : moments.read;
   moment = std::min(moment, ++all.clock);
   detail::any_claims = true;
@@ -141,12 +141,12 @@ ActingFor::~ActingFor() { acting_for = previous_; }
 
 std::vector<EventPtr> claimed_writes(const Buffer& buffer) {
   return visible_owners(
-      [extent = Extent(buffer)](const Owner& owner) { return owner.writes_before(extent, kNever); });
+      [extent = AddressRange(buffer)](const Owner& owner) { return owner.writes_before(extent, kNever); });
 }
 
 std::vector<EventPtr> active_claims(const Buffer& buffer) {
   return visible_owners(
-      [extent = Extent(buffer)](const Owner& owner) { return owner.active && owner.uses(extent); });
+      [extent = AddressRange(buffer)](const Owner& owner) { return owner.active && owner.uses(extent); });
 }
 
 }  // namespace mg

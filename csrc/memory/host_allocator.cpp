@@ -27,28 +27,28 @@ constexpr int64_t kPoolLimit = 256 * kMiB;
 // How far idle blocks may lift the process above the most that was ever in use at once.
 constexpr int64_t kPoolHeadroom = 16 * kMiB;
 
-struct Block {
+struct HostBlock {
   std::byte* address;
   int64_t capacity;
 };
 
-class Pool {
+class HostPool {
  public:
   // Never destroyed: buffers may outlive static destructors.
-  static Pool& instance() {
-    static Pool* const pool = new Pool;
+  static HostPool& instance() {
+    static HostPool* const pool = new HostPool;
     return *pool;
   }
 
   // The address is null when memory has run out. A block that is not `reusable` is fresh, and so zeroed.
-  Block take(int64_t size, bool reusable) {
+  HostBlock take(int64_t size, bool reusable) {
     // Eight sizes to each doubling, so that similar requests share blocks. Untouched pages cost nothing.
     const auto step = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(size)) / 8);
     const int64_t capacity = (size + step - 1) / step * step;
     const std::lock_guard lock(mutex_);
     const auto found = std::find_if(idle_.rbegin(), idle_.rend(),
-                                    [&](const Block& block) { return block.capacity == capacity; });
-    Block block{nullptr, capacity};
+                                    [&](const HostBlock& block) { return block.capacity == capacity; });
+    HostBlock block{nullptr, capacity};
     if (reusable && found != idle_.rend()) {
       block = *found;
       idle_.erase(std::next(found).base());
@@ -63,7 +63,7 @@ class Pool {
     return block;
   }
 
-  void give_back(Block block) {
+  void give_back(HostBlock block) {
     const std::lock_guard lock(mutex_);
     used_bytes_ -= block.capacity;
     if (block.capacity > kPoolLimit) {
@@ -81,7 +81,7 @@ class Pool {
   }
 
  private:
-  Pool() {
+  HostPool() {
     // `give_back` runs in destructors, so it must never need memory.
     idle_.reserve(kPoolLimit / kSmallestPooled);
     const auto unlock = [] { instance().mutex_.unlock(); };
@@ -110,7 +110,7 @@ class Pool {
   }
 
   std::mutex mutex_;
-  std::vector<Block> idle_;
+  std::vector<HostBlock> idle_;
   int64_t idle_bytes_ = 0;
   int64_t used_bytes_ = 0;
   int64_t peak_bytes_ = 0;
@@ -118,7 +118,7 @@ class Pool {
 
 class HostBuffer final : public Buffer {
  public:
-  HostBuffer(Block block, int64_t size)
+  HostBuffer(HostBlock block, int64_t size)
       : Buffer(nullptr, block.address + (-reinterpret_cast<uintptr_t>(block.address) % kAlignment), size,
                false),
         block_(block) {
@@ -129,22 +129,22 @@ class HostBuffer final : public Buffer {
     if (size() < kSmallestPooled) {
       std::free(block_.address);
     } else {
-      Pool::instance().give_back(block_);
+      HostPool::instance().give_back(block_);
     }
   }
 
  private:
-  Block block_;
+  HostBlock block_;
 };
 
 BufferPtr allocate(int64_t size, bool zeroed) {
-  Block block{nullptr, size + (size < kSmallestPooled ? kAlignment : 0)};
+  HostBlock block{nullptr, size + (size < kSmallestPooled ? kAlignment : 0)};
   if (size >= 0 && size < kSmallestPooled) {
     // Aligning by hand keeps small blocks on malloc's fast path.
     block.address =
         static_cast<std::byte*>(zeroed ? std::calloc(block.capacity, 1) : std::malloc(block.capacity));
   } else if (size >= 0 && size <= kMaxElements) {
-    block = Pool::instance().take(size, !zeroed);
+    block = HostPool::instance().take(size, !zeroed);
   }
   if (!block.address) fail(ErrorKind::OutOfMemory, "cannot allocate ", size, " bytes of host memory");
   return std::make_shared<HostBuffer>(block, size);
@@ -154,6 +154,6 @@ BufferPtr allocate(int64_t size, bool zeroed) {
 
 BufferPtr allocate_host(int64_t size) { return allocate(size, false); }
 BufferPtr allocate_host_zeroed(int64_t size) { return allocate(size, true); }
-int64_t pooled_host_bytes() { return Pool::instance().idle_bytes(); }
+int64_t pooled_host_bytes() { return HostPool::instance().idle_bytes(); }
 
 }  // namespace mg

@@ -1,6 +1,6 @@
 # The Metal sources go into the library itself, not `mpsgraph_objects`, so that the stand-in build can link the same
 # portable objects with its own build of them.
-file(GLOB sources CONFIGURE_DEPENDS *.mm)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.mm)
 set_property(GLOBAL PROPERTY MPSGRAPH_METAL_SOURCES ${sources})
 
 add_library(mpsgraph_metal_passes OBJECT EXCLUDE_FROM_ALL)

@@ -29,13 +29,13 @@ std::byte* host_address(id<MTLBuffer> object, int64_t start) {
   return is_shared(object) ? static_cast<std::byte*>([object contents]) + start : nullptr;
 }
 
-class BorrowedBuffer final : public MetalBuffer {
+class BorrowedMetalBuffer final : public MetalBuffer {
  public:
-  BorrowedBuffer(Device* device, BufferObject object, int64_t start, int64_t size, bool readonly,
-                 std::shared_ptr<void> owner)
+  BorrowedMetalBuffer(Device* device, BufferObject object, int64_t start, int64_t size, bool readonly,
+                      std::shared_ptr<void> owner)
       : MetalBuffer(device, object, start, size, readonly), owner_(std::move(owner)) {}
   // The MTLBuffer goes before the memory under it.
-  ~BorrowedBuffer() override { object_ = {}; }
+  ~BorrowedMetalBuffer() override { object_ = {}; }
 
  private:
   std::shared_ptr<void> owner_;
@@ -111,13 +111,13 @@ BufferPtr Allocator::alias(const BufferPtr& host) {
                                                      options:MTLResourceStorageModeShared
                                                  deallocator:nil];
     if (!object) return nullptr;
-    return std::make_shared<BorrowedBuffer>(owner_, object, start, host->size(), host->readonly(), host);
+    return std::make_shared<BorrowedMetalBuffer>(owner_, object, start, host->size(), host->readonly(), host);
   });
 }
 
 BufferPtr Allocator::import(id<MTLBuffer> object, bool readonly, std::shared_ptr<void> owner) {
-  return std::make_shared<BorrowedBuffer>(owner_, object, 0, static_cast<int64_t>(object.length), readonly,
-                                          std::move(owner));
+  return std::make_shared<BorrowedMetalBuffer>(owner_, object, 0, static_cast<int64_t>(object.length),
+                                               readonly, std::move(owner));
 }
 
 void Allocator::trim() {

@@ -23,6 +23,7 @@ class MetalProgram final : public Program {
   bool can_read(size_t input, const TensorData& data) const override;
   bool can_write(size_t output, const TensorData& data) const override;
   std::string dump() const override;
+  std::vector<PlannedStep> steps() const override { return {{StepKind::Segment, "graph"}}; }
 
   // Call these under `guarded`. The arrays are in the graph's order.
   void encode(Encoder& encoder, NSArray<MPSGraphTensorData*>* inputs,

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "memory/stats.h"
 #include "metal/lowering.h"
 #include "metal/views.h"
 #include "metal/workarounds/workarounds.h"
@@ -45,6 +46,7 @@ MPSGraphExecutable* compile(id<MTLDevice> metal_device, const LoweredGraph& lowe
   MPSGraphDevice* device = [MPSGraphDevice deviceWithMTLDevice:metal_device];
   NSMutableDictionary* feeds = [NSMutableDictionary dictionary];
   for (MPSGraphTensor* placeholder in lowered.placeholders) feeds[placeholder] = type_of(placeholder);
+  count_compilation();
   MPSGraphExecutable* executable = [lowered.graph compileWithDevice:device
                                                               feeds:feeds
                                                       targetTensors:lowered.targets

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "memory/stats.h"
 #include "metal/buffers.h"
 
 namespace mg::metal {
@@ -11,7 +12,7 @@ namespace {
 constexpr NSUInteger kThreadsPerGroup = 256;
 
 // As in the kernel's source. Strides are in elements; 32 bits are enough for an expressible view.
-struct Block {
+struct SliceBlock {
   uint32_t count;
   uint32_t itemsize;
   uint32_t rank;
@@ -27,7 +28,7 @@ constexpr const char* kSource = R"(
 #include <metal_stdlib>
 using namespace metal;
 
-struct Block {
+struct SliceBlock {
   uint count;
   uint itemsize;
   uint rank;
@@ -44,7 +45,7 @@ void move_element(device uchar* target, uint to, device const uchar* update, uin
 kernel void write_slice(device uchar* target [[buffer(0)]],
                         device const uchar* update [[buffer(1)]],
                         device const uint* starts [[buffer(2)]],
-                        constant Block& block [[buffer(3)]],
+                        constant SliceBlock& block [[buffer(3)]],
                         uint index [[thread_position_in_grid]]) {
   if (index >= block.count) return;
   uint to = 0;
@@ -65,10 +66,10 @@ kernel void write_slice(device uchar* target [[buffer(0)]],
 }
 )";
 
-Block block_of(const SliceWriter::Write& write) {
+SliceBlock block_of(const SliceWriter::Write& write) {
   const TensorData& target = write.target;
   const auto narrow = [](auto number) { return static_cast<uint32_t>(number); };
-  Block block{
+  SliceBlock block{
       narrow(write.update.count()), narrow(itemsize(target.dtype)), narrow(target.rank()), {}, {}, {}};
   for (size_t axis = 0; axis < target.rank(); ++axis) {
     block.sizes[axis] = narrow(write.update.shape[axis]);
@@ -82,6 +83,7 @@ Block block_of(const SliceWriter::Write& write) {
 
 std::unique_ptr<SliceWriter> SliceWriter::make(id<MTLDevice> device) {
   NSError* error = nil;
+  count_compilation();
   id<MTLLibrary> library = [device newLibraryWithSource:[NSString stringWithUTF8String:kSource]
                                                 options:nil
                                                   error:&error];
@@ -110,7 +112,7 @@ void SliceWriter::encode(Encoder& encoder, std::span<const Write> writes) const 
       for (const TensorData* view : {&write.target, &write.update, &write.starts}) {
         [compute setBuffer:buffer_of(*view).object() offset:offset_in_object(*view) atIndex:index++];
       }
-      const Block block = block_of(write);
+      const SliceBlock block = block_of(write);
       [compute setBytes:&block length:sizeof block atIndex:index];
       // Whole groups, since virtual GPUs may lack partial ones.
       [compute dispatchThreadgroups:MTLSizeMake((block.count + threads - 1) / threads, 1, 1)

@@ -26,6 +26,7 @@ class UpdatingProgram final : public Program {
   bool can_write(size_t output, const TensorData& data) const override;
   bool can_overwrite(size_t output, size_t input) const override;
   std::string dump() const override { return graph_program_->dump(); }
+  std::vector<PlannedStep> steps() const override;
 
   // Adds the first two steps to the batch, and returns the third.
   Queue::Step run(Batch& batch, std::span<const TensorData> inputs,

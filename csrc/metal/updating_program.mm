@@ -37,6 +37,14 @@ bool UpdatingProgram::can_overwrite(size_t output, size_t input) const {
   });
 }
 
+std::vector<PlannedStep> UpdatingProgram::steps() const {
+  std::vector<PlannedStep> steps = graph_program_->steps();
+  steps.insert(steps.end(), deferred_.size(), {StepKind::Copy, "copy unless in place"});
+  for (const DeferredUpdates::Output& deferred : deferred_)
+    steps.insert(steps.end(), deferred.slices.size(), {StepKind::Kernel, "write_slice"});
+  return steps;
+}
+
 Queue::Step UpdatingProgram::run(Batch& batch, std::span<const TensorData> inputs,
                                  std::span<const TensorData> outputs) const {
   std::vector<TensorData> results;

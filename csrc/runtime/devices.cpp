@@ -1,6 +1,7 @@
 #include "runtime/devices.h"
 
 #include <array>
+#include <atomic>
 #include <cstdlib>
 #include <mutex>
 
@@ -15,6 +16,7 @@ struct Family {
   DeviceProbe (*probe)();
   std::once_flag once;
   const DeviceProbe* found = nullptr;  // never destroyed: threads may still be running at exit
+  std::atomic<bool> passed_over{false};
 
   const DeviceProbe& look() {
     bool first = false;
@@ -34,8 +36,12 @@ std::array<Family, 3> families{{{"metal", probe_metal}, {"cuda", probe_cuda}, {"
 
 std::vector<Device*> available_devices() {
   std::vector<Device*> devices;
-  for (Family& family : families) {
-    for (Device* device : family.look().devices) devices.push_back(device);
+  for (const bool complete : {true, false}) {
+    for (Family& family : families) {
+      const DeviceProbe& found = family.look();
+      if (found.why_incomplete.empty() == complete)
+        devices.insert(devices.end(), found.devices.begin(), found.devices.end());
+    }
   }
   return devices;
 }
@@ -46,11 +52,15 @@ Device& find_device(std::string_view name) {
     const DeviceProbe& found = family.look();
     if (found.devices.empty())
       fail(ErrorKind::Device, "the device '", name, "' is not available: ", found.why_absent);
-    for (size_t i = 0; i < found.devices.size(); ++i) {
-      if (name == family.name || name == str(family.name, ':', i)) return *found.devices[i];
+    // Numbers are the driver's, so there may be gaps. The device numbered 0 has the bare name.
+    std::string present;
+    for (Device* device : found.devices) {
+      const std::string numbered = device->name() == family.name ? str(family.name, ":0") : device->name();
+      if (name == family.name || name == numbered) return *device;
+      present += str(present.empty() ? "'" : ", '", numbered, "'");
     }
-    fail(ErrorKind::Device, "the device '", name, "' is not available: this machine has ",
-         found.devices.size(), " of that kind, numbered from 0");
+    fail(ErrorKind::Device, "the device '", name, "' is not available: this machine has ", present,
+         found.why_absent.empty() ? "" : "; ", found.why_absent);
   }
   fail(ErrorKind::Device, "there is no device named '", name,
        "'; the names are 'metal', 'cuda', 'cuda:N' and 'cpu'");
@@ -65,7 +75,11 @@ Device& default_device() {
     }
   }
   for (Family& family : families) {
-    if (!family.look().devices.empty()) return *family.look().devices[0];
+    const DeviceProbe& found = family.look();
+    if (found.devices.empty()) continue;
+    if (found.why_incomplete.empty()) return *found.devices[0];
+    if (!family.passed_over.exchange(true))
+      warn(str(family.name, " is not the default device: ", found.why_incomplete));
   }
   return cpu_device();
 }

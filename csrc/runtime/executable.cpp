@@ -8,7 +8,7 @@
 #include "ir/rewrite.h"
 #include "passes/pipeline.h"
 #include "runtime/devices.h"
-#include "runtime/plan.h"
+#include "runtime/stages/staged_program.h"
 
 namespace mg {
 namespace {
@@ -111,12 +111,14 @@ std::vector<TensorData> sharing_buffers(std::span<const TensorData> feeds,
   return shared;
 }
 
-// A destination that is also a feed cannot be written while the plan may still read it. The plan gets it as
-// an input of its own instead, which it overwrites once that is safe.
-void give_up_updated_feeds(const Device& device, Plan::Values& inputs,
+// A destination that is also a feed cannot be written while the program may still read it. The program gets
+// it as an input of its own instead, which it overwrites once that is safe.
+void give_up_updated_feeds(const Device& device, StagedProgram::Values& inputs,
                            std::vector<TensorData>& destinations) {
   for (TensorData& destination : destinations) {
-    const auto is_it = [&](const Plan::Value& input) { return may_overlap(input.data, destination); };
+    const auto is_it = [&](const StagedProgram::Value& input) {
+      return may_overlap(input.data, destination);
+    };
     const auto feed = destination.buffer ? std::find_if(inputs.begin(), inputs.end(), is_it) : inputs.end();
     if (feed == inputs.end()) continue;
     const bool fed_once = std::none_of(feed + 1, inputs.end(), is_it);
@@ -128,13 +130,13 @@ void give_up_updated_feeds(const Device& device, Plan::Values& inputs,
   }
 }
 
-void run_plan(const Plan& plan, Submission& submission, std::span<const TensorData> feeds,
-              std::span<TensorData> results, bool in_place) {
-  Plan::Values inputs;
+void run_staged(const StagedProgram& staged, Submission& submission, std::span<const TensorData> feeds,
+                std::span<TensorData> results, bool in_place) {
+  StagedProgram::Values inputs;
   for (const TensorData& feed : feeds) inputs.push_back({feed});
   std::vector<TensorData> destinations(results.begin(), results.end());
   if (in_place) give_up_updated_feeds(submission.device(), inputs, destinations);
-  Plan::Values values = plan.run(submission, std::move(inputs), destinations);
+  StagedProgram::Values values = staged.run(submission, std::move(inputs), destinations);
   const auto delivered = [&](size_t i) { return results[i].buffer && same_view(results[i], values[i].data); };
   const auto is_in_a_destination = [&](const TensorData& data) {
     return in_place && std::any_of(results.begin(), results.end(), [&](const TensorData& out) {
@@ -143,7 +145,7 @@ void run_plan(const Plan& plan, Submission& submission, std::span<const TensorDa
   };
   for (size_t i = 0; i < results.size(); ++i) {
     const TensorData data = values[i].data;
-    if (results[i].buffer) check_destination(plan.graph().outputs()[i].name, results[i], data.shape);
+    if (results[i].buffer) check_destination(staged.graph().outputs()[i].name, results[i], data.shape);
     // A value that is someone else's is copied before any destination, which may be that very memory, is
     // written.
     if (delivered(i) || ((values[i].owned || results[i].buffer) && !is_in_a_destination(data))) continue;
@@ -172,14 +174,14 @@ struct Executable::State {
     if (is_single_stage(*optimized)) {
       stage.emplace(optimized, context);
     } else {
-      plan.emplace(optimized, context);
+      staged.emplace(optimized, context);
     }
   }
 
   std::optional<std::vector<TensorData>> prepare(std::span<const TensorData> inputs,
                                                  const GraphVisitor& visit) {
     signature.check(inputs);
-    return stage ? stage->prepare(inputs, visit) : plan->prepare(inputs, visit);
+    return stage ? stage->prepare(inputs, visit) : staged->prepare(inputs, visit);
   }
 
   GraphPtr graph;
@@ -188,7 +190,7 @@ struct Executable::State {
   CompileContext context;
   // One of the two. Most programs are a single stage, which runs straight on the caller's tensors.
   std::optional<Stage> stage;
-  std::optional<Plan> plan;
+  std::optional<StagedProgram> staged;
   int64_t fork_depth = forks().depth;
 };
 
@@ -235,7 +237,7 @@ const CompileOptions& Executable::options() const { return options_; }
 
 CacheInfo Executable::cache_info() const {
   const std::shared_ptr<State> current = state();
-  return current->stage ? current->stage->cache_info() : current->plan->cache_info();
+  return current->stage ? current->stage->cache_info() : current->staged->cache_info();
 }
 
 void Executable::run(std::span<const TensorData> feeds, std::span<TensorData> results) {
@@ -260,7 +262,7 @@ void Executable::enqueue(Submission& submission, std::span<const TensorData> fee
   if (current->stage) {
     current->stage->run(*current->stage->specialization(feeds, submission), submission, feeds, results);
   } else {
-    run_plan(*current->plan, submission, feeds, results, in_place);
+    run_staged(*current->staged, submission, feeds, results, in_place);
   }
 }
 
@@ -287,6 +289,32 @@ void Executable::prepare(std::span<const TensorData> feeds, std::span<TensorData
 void Executable::warm_up(std::span<const Shape> shapes) {
   const std::shared_ptr<State> current = state();
   current->prepare(without_memory(*current->graph, shapes), nullptr);
+}
+
+std::vector<PlannedStep> Executable::plan(std::span<const TensorData> feeds) {
+  const std::shared_ptr<State> current = state();
+  current->signature.check(feeds);
+  Submission::Stages stages;
+  Submission submission(device());
+  if (current->stage) {
+    stages.push_back(current->stage->specialization(feeds, submission));
+  } else {
+    std::vector<TensorData> results(current->graph->outputs().size());
+    submission.list_stages_into(&stages);
+    run_staged(*current->staged, submission, feeds, results, false);
+  }
+  submission.wait();
+  std::vector<PlannedStep> steps;
+  for (const std::shared_ptr<const Specialization>& stage : stages) {
+    if (stage->program) std::ranges::move(stage->program->steps(), std::back_inserter(steps));
+    for (const Specialization::Output& output : stage->outputs) {
+      // Between stages, a constant is handed on as it is.
+      const bool handed_on = current->staged && output.origin == Specialization::Origin::Constant;
+      if (output.origin != Specialization::Origin::Program && !handed_on && output.data.count() > 0)
+        steps.push_back({StepKind::Copy, "copy"});
+    }
+  }
+  return steps;
 }
 
 std::vector<GraphPtr> Executable::specialized_graphs(std::span<const Shape> shapes) {

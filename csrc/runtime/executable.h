@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/specialization_cache.h"
+#include "runtime/stages/specialization_cache.h"
 #include "runtime/submission.h"
 
 namespace mg {
@@ -54,6 +54,10 @@ class Executable {
   // The optimised graph, or with shapes the static graphs that the device receives for them.
   GraphPtr optimized_graph() const;
   std::vector<GraphPtr> specialized_graphs(std::span<const Shape> shapes);
+
+  // The steps that the device runs for these feeds; those of a loop's body appear once. Where data decides a
+  // branch or a shape, the program is run to find out.
+  std::vector<PlannedStep> plan(std::span<const TensorData> feeds);
 
   CacheInfo cache_info() const;
   // Frees the programs and weights once calls in progress end. Later calls raise.

@@ -71,6 +71,11 @@ Batch& Submission::batch() {
   return *batch_;
 }
 
+void Submission::note_stage(const std::shared_ptr<const Specialization>& stage) {
+  if (stages_ && std::find(stages_->begin(), stages_->end(), stage) == stages_->end())
+    stages_->push_back(stage);
+}
+
 void Submission::begin_iteration() const {
   check_interrupt();
   if (loop_check_) loop_check_();

@@ -10,6 +10,7 @@
 namespace mg {
 
 class InFlightWork;
+struct Specialization;
 
 // Work on its way to one device. It takes views in any memory and layout, binds them in place where it can
 // and through counted copies where it cannot, orders the work after whatever is pending on them, and keeps
@@ -44,6 +45,10 @@ class Submission {
   using NamedViews = std::vector<std::pair<std::string, TensorData>>;
   void refuse_staging(NamedViews views) { never_staged_ = std::move(views); }
   void profile_into(std::vector<ProfileEntry>* entries) { profile_ = entries; }
+  // Asks for the stages that a staged program runs, each once, in the order of their first runs.
+  using Stages = std::vector<std::shared_ptr<const Specialization>>;
+  void list_stages_into(Stages* stages) { stages_ = stages; }
+  void note_stage(const std::shared_ptr<const Specialization>& stage);
   // Loops call `check` before each iteration, and it may raise to end them.
   void check_in_loops(std::function<void()> check) { loop_check_ = std::move(check); }
   void begin_iteration() const;
@@ -69,6 +74,7 @@ class Submission {
   std::unique_ptr<InFlightWork> in_flight_;  // null while nothing needs keeping, as on the CPU
   NamedViews never_staged_;
   std::vector<ProfileEntry>* profile_ = nullptr;
+  Stages* stages_ = nullptr;
   std::function<void()> loop_check_;
 };
 

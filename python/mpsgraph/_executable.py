@@ -55,6 +55,13 @@ class CacheInfo(NamedTuple):
     size: int
 
 
+class PlannedStep(NamedTuple):
+    """`kind` is "kernel", "segment", "library" or "copy". Names may change between versions."""
+
+    kind: str
+    name: str
+
+
 def _count(name: str, value: Any) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise DTypeError(f"{name} must be an integer, not {type(value).__name__}")
@@ -232,6 +239,13 @@ class Executable(_core.Executable):
     def cache_info(self) -> CacheInfo:
         """How the cache of specialisations has fared, summed over the program's stages."""
         return CacheInfo(*self._cache_info())
+
+    def plan(self, feeds: Feeds) -> list[PlannedStep]:
+        """The steps that the device would run for these feeds, in order. A loop's body appears once.
+
+        A program with control flow, or with shapes that it computes from data, is run once to find out.
+        """
+        return [PlannedStep(*step) for step in self._plan(feeds)]
 
     def profile(self, feeds: Feeds) -> Profile:
         """Runs twice, and returns the time of each step of the second run. Print it for a table."""

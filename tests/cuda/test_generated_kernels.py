@@ -49,6 +49,36 @@ def test_attention_that_zeroes_its_nans_is_one_kernel():
     assert source.count("__global__") == 1 and "kZeroNanRows = 1" in source
 
 
+@pytest.mark.parametrize(("columns", "index_type"), [(64, "i32"), (2**17, "i64")])
+def test_indices_are_wide_enough_for_a_broadcast_copy(columns, index_type):
+    g = mg.Graph()
+    a, b = g.placeholder((4, 64, 1, 64), mg.float16), g.placeholder((4, 1, 64, columns), mg.float16)
+    assert f"typedef {index_type} S;" in kernels_of(g, a @ b)
+
+
+@pytest.mark.parametrize(("rows", "index_type"), [(64, "i32"), (2**19, "i64")])
+def test_indices_are_wide_enough_for_merged_projections(rows, index_type):
+    g = mg.Graph()
+    x = g.placeholder((rows, 8), mg.float16)
+    projections = [mg.nn.linear(x, np.full((1000, 8), i + 1, np.float16)) for i in range(5)]
+    source = kernels_of(g, projections)
+    assert source.count("// step matmul") == 1 and f"typedef {index_type} S;" in source
+
+
+def test_a_reshaped_result_is_written_straight_into_the_output():
+    g = mg.Graph()
+    source = kernels_of(g, mg.reshape(mg.nn.softmax(g.placeholder((8, 64), mg.float32), axis=-1), (2, 256)))
+    assert source.count("// step") == 1 and "// arena: 0 bytes" in source
+
+
+def test_only_calls_of_the_compiler_are_counted():
+    before = mg.stats()["compilations"]
+    chain()
+    compiled = mg.stats()["compilations"]
+    chain()
+    assert before < compiled == mg.stats()["compilations"]
+
+
 def chain(name="x"):
     g = mg.Graph()
     x = g.placeholder((8, 64), mg.float32, name)

@@ -16,7 +16,7 @@ import traceback
 import warnings
 
 import numpy as np
-from misuse_calls import AREAS, small_graph
+from misuse_calls import areas_on, small_graph
 from misuse_values import call_spoiled, spoil
 from op_cases import CASES, primitives
 from op_cases.case import SMALL
@@ -65,7 +65,8 @@ def misuse_an_op(rng, device):
 
 def misuse_a_call(rng, device):
     graph = small_graph()
-    call = rng.choice(rng.choices(list(AREAS), AREAS.values())[0](graph, device))
+    areas = areas_on(device)
+    call = rng.choice(rng.choices(list(areas), areas.values())[0](graph, device))
     return repr(call.finish(call_spoiled(rng, graph, call.function, *call.arguments, **call.keywords)))
 
 

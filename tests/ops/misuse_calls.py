@@ -177,6 +177,7 @@ def running_calls(graph, device):
         use(executable.encode, commands, feeds, out=out).then(lambda _: (commands.commit(), commands.wait())),
         use(executable.warmup, {"x": (5, 4), "i": (2,)}),
         use(executable.profile, feeds),
+        use(executable.plan, feeds),
         use(executable.dump, feeds),
     ]
 
@@ -273,3 +274,8 @@ AREAS = {
     importing_calls: 60,
     builder_calls: 1,
 }
+
+
+def areas_on(device):
+    """Converting a coremltools program involves no device, so it is swept with the CPU alone."""
+    return {area: share for area, share in AREAS.items() if area is not builder_calls or device == "cpu"}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from misuse import usable_cases
-from misuse_calls import AREAS, metal_calls, small_graph
+from misuse_calls import AREAS, areas_on, metal_calls, small_graph
 from op_cases.case import SMALL, Recorder
 
 import mpsgraph as mg
@@ -64,13 +64,13 @@ def test_every_public_name_is_swept(tmp_path, monkeypatch):
     assert missed == WITHOUT_ARGUMENTS | MADE_BY_THE_LIBRARY
 
 
-@pytest.mark.parametrize("area", AREAS, ids=lambda area: area.__name__)
-def test_the_calls_are_valid_until_they_are_spoiled(area, device, tmp_path, monkeypatch):
+def test_the_calls_are_valid_until_they_are_spoiled(device, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for position in range(len(area(small_graph(), device))):
-        call = area(small_graph(), device)[position]
-        try:
-            call.finish(call.function(*call.arguments, **call.keywords))
-        except mg.Error:
-            if area is not metal_calls or device == "metal":
-                raise
+    for area in areas_on(device):
+        for position in range(len(area(small_graph(), device))):
+            call = area(small_graph(), device)[position]
+            try:
+                call.finish(call.function(*call.arguments, **call.keywords))
+            except mg.Error:
+                if area is not metal_calls or device == "metal":
+                    raise

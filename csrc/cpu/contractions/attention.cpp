@@ -1,7 +1,7 @@
 #include "cpu/linalg/attention.h"
 
 #include "cpu/contractions/contractions.h"
-#include "cpu/steps.h"
+#include "cpu/steps/steps.h"
 #include "passes/nan_repair.h"
 
 namespace mg::cpu {

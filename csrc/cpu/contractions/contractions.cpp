@@ -1,6 +1,6 @@
 #include "cpu/contractions/contractions.h"
 
-#include "cpu/steps.h"
+#include "cpu/steps/steps.h"
 
 namespace mg::cpu {
 

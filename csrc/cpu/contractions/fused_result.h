@@ -4,7 +4,7 @@
 #include <string>
 
 #include "cpu/kernels/gemm.h"
-#include "cpu/steps.h"
+#include "cpu/steps/steps.h"
 
 namespace mg::cpu {
 

@@ -7,7 +7,7 @@
 #include "cpu/linalg/blas.h"
 #include "cpu/linalg/gemm.h"
 #include "cpu/linalg/packing.h"
-#include "cpu/steps.h"
+#include "cpu/steps/steps.h"
 #include "cpu/thread_pool.h"
 
 namespace mg::cpu {

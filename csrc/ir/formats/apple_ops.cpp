@@ -11,9 +11,9 @@ namespace mg::formats {
 namespace {
 
 // One operation being translated.
-class Call {
+class AppleCall {
  public:
-  Call(Reader& reader, const Operation& op, const ValueIds& operands)
+  AppleCall(Reader& reader, const Operation& op, const ValueIds& operands)
       : reader(reader), op(op), operands(operands), graph(reader.graph()) {}
 
   ValueId operator[](size_t index) const { return operands[index]; }
@@ -73,7 +73,7 @@ class Call {
   Graph& graph;
 };
 
-ValueId swap_axes(const Call& c, ValueId value, int64_t first, int64_t second) {
+ValueId swap_axes(const AppleCall& c, ValueId value, int64_t first, int64_t second) {
   const size_t rank = c.graph.rank(value);
   Ints axes(rank, 0);
   std::iota(axes.begin(), axes.end(), 0);
@@ -81,7 +81,7 @@ ValueId swap_axes(const Call& c, ValueId value, int64_t first, int64_t second) {
   return c.add(Op::Transpose, {value}, {{Attr::Axes, axes}});
 }
 
-ValueId get_coordinates(const Call& c) {
+ValueId get_coordinates(const AppleCall& c) {
   const ValueId shape = c.extents(0);
   const int64_t rank = c.graph.shape(shape)[0];
   if (rank > int64_t{kMaxRank}) fail(ErrorKind::Format, "a tensor may have at most ", kMaxRank, " axes");
@@ -93,18 +93,18 @@ ValueId get_coordinates(const Call& c) {
   return c.add(Op::Broadcast, {coordinates, shape}, {{Attr::Mutual, false}});
 }
 
-ValueId gather(const Call& c) {
+ValueId gather(const AppleCall& c) {
   if (c.integer("batch_dims") != 0) c.refuse("batch dimensions");
   return c.add(Op::Gather, {c[0], c.cast(c[1], DType::Int64)}, {{Attr::Axis, c.axis(2, c.rank())}});
 }
 
-ValueId concat(const Call& c) {
+ValueId concat(const AppleCall& c) {
   if (c.flag("interleave")) c.refuse("interleaving");
   const ValueIds parts(c.operands.begin(), c.operands.end() - 1);
   return c.add(Op::Concat, parts, {{Attr::Axis, c.axis(parts.size(), c.rank())}});
 }
 
-ValueId expand_dims(const Call& c) {
+ValueId expand_dims(const AppleCall& c) {
   const size_t rank = c.rank() + std::min<size_t>(c.graph.shape(c.extents(1))[0], kMaxRank + 1);
   const Ints added = c.axes(1, rank);
   ValueIds shape;
@@ -116,7 +116,7 @@ ValueId expand_dims(const Call& c) {
   return c.add(Op::Reshape, {c[0], c.join(shape)});
 }
 
-ValueId squeeze(const Call& c) {
+ValueId squeeze(const AppleCall& c) {
   const Dims& dims = c.graph.type(c[0]).dims;
   const bool listed = c.operands.size() > 1;
   if (!listed && !c.graph.type(c[0]).is_static()) c.refuse("unknown extents and no axes");
@@ -130,7 +130,7 @@ ValueId squeeze(const Call& c) {
 }
 
 // (x, axis, start, length), where a negative start counts from the end.
-ValueId slice(const Call& c) {
+ValueId slice(const AppleCall& c) {
   const Attributes axis = {{Attr::Axes, Ints{c.axis(1, c.rank())}}};
   const ValueId step = c.graph.add_ints({1});
   const ValueId end = c.graph.add_ints({std::numeric_limits<int64_t>::max()});
@@ -138,30 +138,30 @@ ValueId slice(const Call& c) {
   return c.add(Op::Slice, {tail, c.graph.add_ints({0}), c.extents(3), step}, axis);
 }
 
-ValueId matmul(const Call& c) {
+ValueId matmul(const AppleCall& c) {
   return c.add(Op::MatMul, {c.flag("transpose_lhs") ? swap_axes(c, c[0], -2, -1) : c[0],
                             c.flag("transpose_rhs") ? swap_axes(c, c[1], -2, -1) : c[1]});
 }
 
-ValueId reduce(const Call& c, Op id) {
+ValueId reduce(const AppleCall& c, Op id) {
   Ints axes = c.axes(1, c.rank());
   if (axes.empty()) c.refuse("an empty list of axes");
   std::sort(axes.begin(), axes.end());
   return c.add(id, {c[0]}, {{Attr::Axes, axes}, {Attr::KeepDims, c.flag("keep_dims")}});
 }
 
-ValueId arg_reduce(const Call& c, Op id) {
+ValueId arg_reduce(const AppleCall& c, Op id) {
   return c.as_declared(
       c.add(id, {c[0]}, {{Attr::Axis, c.axis(1, c.rank())}, {Attr::KeepDims, c.flag("keep_dims")}}));
 }
 
-ValueId logical(const Call& c, Op id) {
+ValueId logical(const AppleCall& c, Op id) {
   ValueIds truths;
   for (const ValueId operand : c.operands) truths.push_back(c.cast(operand, DType::Bool));
   return c.as_declared(c.add(id, truths));
 }
 
-ValueId extract(const Call& c) {
+ValueId extract(const AppleCall& c) {
   ValueId value = c[0];
   for (size_t i = 1; i < c.operands.size(); ++i) {
     value = c.add(Op::Gather, {value, c[i]}, {{Attr::Axis, int64_t{0}}});
@@ -169,7 +169,7 @@ ValueId extract(const Call& c) {
   return value;
 }
 
-ValueId from_elements(const Call& c) {
+ValueId from_elements(const AppleCall& c) {
   ValueIds parts;
   for (const ValueId operand : c.operands) parts.push_back(c.reshape(operand, {1}));
   const bool declared = c.op.result_types.size() == 1 && c.op.result_types[0].ranked;
@@ -179,7 +179,7 @@ ValueId from_elements(const Call& c) {
 // Traces the regions of a control-flow operation in place, then lifts them out.
 class Regions {
  public:
-  Regions(const Call& call, size_t count) : call_(call), tracer_(call.graph) {
+  Regions(const AppleCall& call, size_t count) : call_(call), tracer_(call.graph) {
     if (call.op.regions.size() != count) fail(ErrorKind::Format, call.op.name, " needs ", count, " regions");
   }
 
@@ -207,12 +207,12 @@ class Regions {
   }
 
  private:
-  const Call& call_;
+  const AppleCall& call_;
   RegionTracer tracer_;
 };
 
 // (start, end, step, values...)
-ValueIds for_loop(const Call& c) {
+ValueIds for_loop(const AppleCall& c) {
   const ValueId zero = c.number(0);
   const ValueId span =
       c.add(Op::Add, {c.add(Op::Subtract, {c[1], c[0]}), c.add(Op::Subtract, {c[2], c.number(1)})});
@@ -226,7 +226,7 @@ ValueIds for_loop(const Call& c) {
   return regions.finish(Op::For, operands);
 }
 
-ValueIds if_else(const Call& c) {
+ValueIds if_else(const AppleCall& c) {
   Regions regions(c, 2);
   for (const size_t index : {0, 1}) {
     regions.trace(index, {}, [&](const ValueIds& none) { return regions.read(index, none); });
@@ -234,7 +234,7 @@ ValueIds if_else(const Call& c) {
   return regions.finish(Op::If, c.operands);
 }
 
-ValueIds while_loop(const Call& c) {
+ValueIds while_loop(const AppleCall& c) {
   Regions regions(c, 2);
   regions.trace(0, c.operands, [&](const ValueIds& arguments) -> ValueIds {
     const ValueIds results = regions.read(0, arguments);
@@ -253,10 +253,10 @@ struct Translation {
   std::string_view name;
   size_t min_operands;
   size_t max_operands;
-  ValueId (*add)(const Call&);
+  ValueId (*add)(const AppleCall&);
 };
 
-using C = const Call&;
+using C = const AppleCall&;
 
 // clang-format off
 constexpr Translation kTranslations[] = {  // NOLINT(modernize-avoid-c-arrays): the length is deduced
@@ -343,7 +343,7 @@ bool is_apple_op(std::string_view name) {
 }
 
 ValueIds add_apple_op(Reader& reader, const Operation& op, const ValueIds& operands) {
-  const Call call(reader, op, operands);
+  const AppleCall call(reader, op, operands);
   if (const Synonym* synonym = find_row(kSynonyms, op.name)) return {call.add(synonym->op, operands)};
   if (op.name == "scf.while") return while_loop(call);
   if (op.name == "scf.if" && operands.size() == 1) return if_else(call);

@@ -59,7 +59,7 @@ void refuse_unknown_ops(const Document& document, const Region& main) {
   in.fail_at(first, str("unsupported ops: ", list), ErrorKind::Unsupported);
 }
 
-bool is_ours(std::string_view text, const Program& program) {
+bool is_ours(std::string_view text, const ParsedModule& program) {
   const DeclaredAttribute* attribute = find_attribute(program.attributes, kVersionAttribute);
   if (attribute == nullptr) return false;
   const int64_t version = std::get<int64_t>(read_attribute(text, *attribute, AttrType::Integer));
@@ -297,7 +297,7 @@ void Reader::fail_at(size_t position, const std::string& message, ErrorKind kind
 }
 
 Graph read_graph(std::string_view text, WeightSection* weights) {
-  const Program program = parse_program(text);
+  const ParsedModule program = parse_program(text);
   const Document document{text, weights, is_ours(text, program)};
   refuse_unknown_ops(document, program.main);
   Graph graph;

@@ -54,11 +54,11 @@ class Parser {
  public:
   explicit Parser(std::string_view text) : text_(text), in_(text, 0) {}
 
-  Program program() {
+  ParsedModule program() {
     const size_t start = find_program(0);
     if (start != kNowhere) {
       in_.move_to(start);
-      Program program = unwrap(operation());
+      ParsedModule program = unwrap(operation());
       const size_t second = find_program(in_.position());
       if (second != kNowhere) in_.fail_at(second, "a second program starts here; keep only one in the text");
       return program;
@@ -88,7 +88,7 @@ class Parser {
     return region;
   }
 
-  Program unwrap(Operation outer) {
+  ParsedModule unwrap(Operation outer) {
     if (outer.regions.size() != 1) in_.fail_at(outer.position, "expected one body");
     if (is_function(outer.name)) return {{}, std::move(outer.regions[0])};
     std::vector<Operation>& members = outer.regions[0].operations;
@@ -316,6 +316,6 @@ const DeclaredAttribute* find_attribute(const DeclaredAttributes& attributes, st
   return nullptr;
 }
 
-Program parse_program(std::string_view text) { return Parser(text).program(); }
+ParsedModule parse_program(std::string_view text) { return Parser(text).program(); }
 
 }  // namespace mg::formats

@@ -54,12 +54,12 @@ struct Operation {
   std::string source;
 };
 
-struct Program {
+struct ParsedModule {
   DeclaredAttributes attributes;  // the module's
   Region main;
 };
 
 // Finds the one program in the text: a module, a function, or a run of operations.
-Program parse_program(std::string_view text);
+ParsedModule parse_program(std::string_view text);
 
 }  // namespace mg::formats

@@ -23,14 +23,14 @@ Ints per_axis(const Ints& values, int64_t count, int64_t lowest, std::string_vie
 }
 
 // A window with its lists filled in, for one input.
-struct Placement {
+struct PlacedWindow {
   Ints strides;
   Ints dilations;
   Extents spans;  // of the dilated window
   Extents before;
   Extents after;
 
-  Placement(Tensor x, const Extents& size, const Window& window) {
+  PlacedWindow(Tensor x, const Extents& size, const Window& window) {
     const int64_t count = spatial_rank(x);
     if (std::ssize(size) != count)
       fail(ErrorKind::Shape, "the window must have ", count, " spatial axes for ", x);
@@ -110,8 +110,8 @@ struct Peaks {
 
 struct Pooling {
   Ints size;
-  Placement declared;  // without the padding that ceil mode adds
-  Placement placement;
+  PlacedWindow declared;  // without the padding that ceil mode adds
+  PlacedWindow placement;
 
   Pooling(Tensor x, const Ints& window_size, const Window& window)
       : size(per_axis(window_size, spatial_rank(x), 1, "the window")),
@@ -165,7 +165,7 @@ Tensors convolution_operands(const Operand& x, const Operand& weight, const Opti
 Tensor conv(const Operand& x, const Operand& weight, const OptionalOperand& bias, const Window& window,
             int64_t groups) {
   Tensors operands = convolution_operands(x, weight, bias);
-  Placement placement(operands[0], extents(operands[1], 2, operands[1].rank()), window);
+  PlacedWindow placement(operands[0], extents(operands[1], 2, operands[1].rank()), window);
   placement.pad_to_same(operands[0], window.padding);
   Attributes attrs = placement.attributes(operands[0], 0);
   return emit(Op::Conv, operands, attrs.set(Attr::Groups, groups));
@@ -175,7 +175,7 @@ Tensor conv_transpose(const Operand& x, const Operand& weight, const OptionalOpe
                       const Window& window, const Ints& output_padding, int64_t groups,
                       const Extents& output_shape) {
   const Tensors operands = convolution_operands(x, weight, bias);
-  Placement placement(operands[0], extents(operands[1], 2, operands[1].rank()), window);
+  PlacedWindow placement(operands[0], extents(operands[1], 2, operands[1].rank()), window);
   const size_t count = placement.count();
   const Ints extra = per_axis(output_padding, static_cast<int64_t>(count), 0, "the output padding");
   if (!output_shape.empty() && output_shape.size() != count) {
@@ -243,7 +243,7 @@ Tensor avg_pool(Tensor x, const Ints& size, const Window& window, bool count_inc
 
   // The same pooling of ones finds the share of each window that counts.
   Tensor counted = full(*x.graph, one_plane(x), 1, x.dtype());
-  Placement& placement = pooling.placement;
+  PlacedWindow& placement = pooling.placement;
   if (count_include_pad) {
     counted = pooling.declared.padded(counted, 1);
     for (size_t i = 0; i < placement.count(); ++i) {

@@ -1,0 +1,238 @@
+// Steps that only move elements. Indices and starts arrive in range, from the guard pass.
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+#include "cpu/element_functions.h"
+#include "cpu/steps/steps.h"
+#include "cpu/steps/strided_copy.h"
+#include "cpu/thread_pool.h"
+
+namespace mg::cpu {
+namespace {
+
+// Copies that make one step.
+class Copies {
+ public:
+  void add(const View& source, const View& destination) {
+    parts_.push_back({StridedCopy(source, destination), source.ref, destination.ref});
+  }
+  // A copy onto itself, as when a step runs in place, is skipped.
+  void operator()(const Frame& frame) const {
+    for (const Part& part : parts_) {
+      const std::byte* from = frame.at(part.from);
+      std::byte* to = frame.at(part.to);
+      if (from != to) part.copy.run(from, to, frame.threads);
+    }
+  }
+
+ private:
+  struct Part {
+    StridedCopy copy;
+    Ref from;
+    Ref to;
+  };
+  std::vector<Part> parts_;
+};
+
+// The order for a value that is copied together: an output's own, else that of its main operand.
+AxisOrder order_like(Planner& planner, ValueId result, ValueId operand) {
+  return planner.is_output(result) ? row_major(planner.graph().rank(result)) : planner.order_of(operand);
+}
+
+// A result that starts as a copy of x, which costs nothing when it can take x's memory.
+Copies copy_to_update(Planner& planner, const View& x, const View& result) {
+  planner.allow_in_place(result, x);
+  Copies copies;
+  copies.add(x, result);
+  return copies;
+}
+
+int64_t offset_of(const int64_t* starts, const Ints& strides, int64_t size) {
+  return std::inner_product(strides.begin(), strides.end(), starts, int64_t{0}) * size;
+}
+
+// Copies x[indices[i]] for i in [0, count). A constant `Bytes` lets the compiler inline the copy.
+template <int64_t Bytes>
+void take(std::byte* out, const std::byte* x, const int64_t* indices, int64_t count, int64_t bytes) {
+  if (Bytes != 0) bytes = Bytes;
+  for (int64_t i = 0; i < count; ++i) std::memcpy(out + i * bytes, x + indices[i] * bytes, bytes);
+}
+
+// Reads only the chosen slabs of a view that is not dense.
+void gather_slabs(Planner& planner, const Node& node, const View& x, size_t axis, const View& indices) {
+  const int64_t count = indices.count();
+  const int64_t size = itemsize(x.dtype);
+  Shape shape = x.shape;
+  shape[axis] = count;
+  const View result = *planner.write(node.result()).reshaped(shape);
+  shape[axis] = 1;
+  const Ints origin(shape.size(), 0);
+  planner.emit("gather", [copy = StridedCopy(x.sliced(origin, shape), result.sliced(origin, shape)), count,
+                          from = x.ref, from_step = x.strides[axis] * size, to = result.ref,
+                          to_step = result.strides[axis] * size, chosen = indices.ref](const Frame& frame) {
+    parallel_for(frame.threads, count, copy.cycles(), [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        copy.run(frame.at(from) + frame.at<int64_t>(chosen)[i] * from_step, frame.at(to) + i * to_step,
+                 frame.threads);
+      }
+    });
+  });
+}
+
+}  // namespace
+
+void emit_copy(Planner& planner, const View& source, const View& destination) {
+  Copies copies;
+  copies.add(source, destination);
+  planner.emit("copy", std::move(copies));
+}
+
+void plan_iota(Planner& planner, const Node& node) {
+  const View result = planner.write(node.result());
+  planner.emit("iota", [to = result.ref, count = result.count()](const Frame& frame) {
+    int64_t* values = frame.at<int64_t>(to);
+    parallel_for(frame.threads, count, 1,
+                 [&](int64_t begin, int64_t end) { std::iota(values + begin, values + end, begin); });
+  });
+}
+
+void plan_concat(Planner& planner, const Node& node) {
+  const int64_t axis = node.attrs.integer(Attr::Axis);
+  const auto extent = [&](ValueId part) { return planner.graph().type(part).dims[axis].value(); };
+  const ValueId largest = *std::max_element(node.operands.begin(), node.operands.end(),
+                                            [&](ValueId a, ValueId b) { return extent(a) < extent(b); });
+  const View result = planner.write(node.result(), order_like(planner, node.result(), largest));
+  Ints starts(result.rank(), 0);
+  Copies copies;
+  for (const ValueId operand : node.operands) {
+    const View part = planner.read_unaligned(operand);
+    copies.add(part, result.sliced(starts, part.shape));
+    starts[axis] += part.shape[axis];
+  }
+  planner.emit("concat", std::move(copies));
+}
+
+void plan_pad(Planner& planner, const Node& node) {
+  const View x = planner.read_unaligned(node.operands[0]);
+  const View value = planner.read_unaligned(node.operands[1]);
+  const Ints pads = planner.graph().ints(node.operands[2]);
+  const AxisOrder order = order_like(planner, node.result(), node.operands[0]);
+  // Each axis in turn has its two borders filled and cut off, until only the interior is left.
+  View rest = planner.write(node.result(), order);
+  Copies copies;
+  for (const int64_t axis : order) {
+    const auto part = [&](int64_t start, int64_t extent) {
+      Ints starts(x.rank(), 0);
+      Shape shape = rest.shape;
+      starts[axis] = start;
+      shape[axis] = extent;
+      return rest.sliced(starts, shape);
+    };
+    for (const View& border :
+         {part(0, pads[axis]), part(pads[axis] + x.shape[axis], pads[x.rank() + axis])}) {
+      if (border.count() > 0) copies.add(value.broadcast(border.shape), border);
+    }
+    rest = part(pads[axis], x.shape[axis]);
+  }
+  copies.add(x, rest);
+  planner.emit("pad", std::move(copies));
+}
+
+void plan_gather(Planner& planner, const Node& node) {
+  const auto axis = static_cast<size_t>(node.attrs.integer(Attr::Axis));
+  const View indices = planner.read_dense(node.operands[1]);
+  const View x = planner.read_unaligned(node.operands[0]);
+  // A vector of indices leaves the axes as they are, so the result can keep x's order.
+  const bool keeps_order = indices.rank() == 1 && !planner.is_output(node.result());
+  const AxisOrder order = keeps_order ? x.order() : row_major(x.rank());
+  if (!x.is_dense(order)) return gather_slabs(planner, node, x, axis, indices);
+
+  const Ref to = (keeps_order ? planner.write(node.result(), order) : planner.write(node.result())).ref;
+  const int64_t extent = x.shape[axis];
+  const int64_t bytes = View::dense({}, x.dtype, x.shape, order).strides[axis] * itemsize(x.dtype);
+  const int64_t count = indices.count();
+  const int64_t total = x.nbytes() / (extent * bytes) * count;
+  const auto function = bytes == 1   ? take<1>
+                        : bytes == 2 ? take<2>
+                        : bytes == 4 ? take<4>
+                        : bytes == 8 ? take<8>
+                                     : take<0>;
+  planner.emit("gather", [=, from = x.ref, chosen = indices.ref](const Frame& frame) {
+    parallel_for(frame.threads, total, 2 + static_cast<double>(bytes) / 8, [&](int64_t begin, int64_t end) {
+      while (begin < end) {
+        const int64_t run = std::min(end - begin, count - begin % count);
+        function(frame.at(to) + begin * bytes, frame.at(from) + begin / count * extent * bytes,
+                 frame.at<int64_t>(chosen) + begin % count, run, bytes);
+        begin += run;
+      }
+    });
+  });
+}
+
+void plan_scatter(Planner& planner, const Node& node) {
+  const View indices = planner.read_dense(node.operands[1]);
+  const View x = planner.read(node.operands[0]);
+  const View updates = planner.read_dense(node.operands[2]);
+  const View result = planner.write(node.result());
+  const int64_t inner = x.count() / x.shape[0];
+  const int64_t size = itemsize(x.dtype);
+  const std::optional<Op> op = op_from_name(node.attrs.text(Attr::Mode));
+  const ElementFunction combine = op ? element_function(*op, working_dtype(x.dtype)) : nullptr;
+  const ElementFunction widen = is_half(x.dtype) ? cast_kernels().find(x.dtype, DType::Float32) : nullptr;
+  const ElementFunction narrow = is_half(x.dtype) ? cast_kernels().find(DType::Float32, x.dtype) : nullptr;
+  constexpr int64_t kStrip = 512;
+  const auto update = [=](std::byte* to, const std::byte* from, int64_t count) {
+    if (!combine) return static_cast<void>(std::memcpy(to, from, count * size));
+    if (!widen) return combine(to, to, from, nullptr, count);
+    float a[kStrip];
+    float b[kStrip];
+    widen(a, to, nullptr, nullptr, count);
+    widen(b, from, nullptr, nullptr, count);
+    combine(a, a, b, nullptr, count);
+    narrow(to, a, nullptr, nullptr, count);
+  };
+  planner.emit("scatter", [=, copy = copy_to_update(planner, x, result), to = result.ref, from = updates.ref,
+                           chosen = indices.ref, count = indices.count()](const Frame& frame) {
+    copy(frame);
+    const int64_t* rows = frame.at<int64_t>(chosen);
+    // Indices may repeat, so threads divide the columns.
+    parallel_for(frame.threads, divide_rounding_up(inner, kStrip), static_cast<double>(count * kStrip) / 4,
+                 [&](int64_t begin, int64_t end) {
+                   for (int64_t column = begin * kStrip; column < end * kStrip; column += kStrip) {
+                     std::byte* out = frame.at(to) + column * size;
+                     const std::byte* in = frame.at(from) + column * size;
+                     const int64_t width = std::min(kStrip, inner - column);
+                     for (int64_t i = 0; i < count; ++i)
+                       update(out + rows[i] * inner * size, in + i * inner * size, width);
+                   }
+                 });
+  });
+}
+
+void plan_dynamic_slice(Planner& planner, const Node& node) {
+  const Ref starts = planner.read_dense(node.operands[1]).ref;
+  const View x = planner.read_unaligned(node.operands[0]);
+  const View result = planner.write(node.result(), order_like(planner, node.result(), node.operands[0]));
+  planner.emit("dynamic_slice", [copy = StridedCopy(x.sliced(Ints(x.rank(), 0), result.shape), result), x,
+                                 starts, to = result.ref](const Frame& frame) {
+    copy.run(frame.at(x) + offset_of(frame.at<int64_t>(starts), x.strides, itemsize(x.dtype)), frame.at(to),
+             frame.threads);
+  });
+}
+
+void plan_update_slice(Planner& planner, const Node& node) {
+  const Ref starts = planner.read_dense(node.operands[2]).ref;
+  const View x = planner.read_unaligned(node.operands[0]);
+  const View update = planner.read_unaligned(node.operands[1]);
+  const View result = planner.write(node.result(), order_like(planner, node.result(), node.operands[0]));
+  planner.emit("update_slice", [copy = copy_to_update(planner, x, result), result, starts, from = update.ref,
+                                patch = StridedCopy(update, result.sliced(Ints(x.rank(), 0), update.shape))](
+                                   const Frame& frame) {
+    copy(frame);
+    const int64_t offset = offset_of(frame.at<int64_t>(starts), result.strides, itemsize(result.dtype));
+    patch.run(frame.at(from), frame.at(result) + offset, frame.threads);
+  });
+}
+
+}  // namespace mg::cpu

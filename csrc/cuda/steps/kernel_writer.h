@@ -1,0 +1,81 @@
+// Writing the source of one kernel, with every size and stride as a literal.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "cuda/plan.h"
+#include "schedule/schedule.h"
+
+namespace mg::cuda {
+
+// "f16", and the "f32" that it is computed in.
+std::string stored_type(DType dtype);
+std::string computed_type(DType dtype);
+// An exact literal of the computed type.
+std::string literal(DType dtype, const void* element);
+std::string literal(DType dtype, double value);
+
+// The axes from the largest stride to the smallest.
+Ints memory_order(const View& view);
+// The axis stands still, for a kernel that moves along it by itself.
+View pinned(View view, size_t axis);
+
+// The elements that a kernel visits. The variable `i` counts them in `order`, `width` at a time.
+struct Space {
+  Shape shape;
+  Ints order;
+  int64_t width = 1;
+
+  // The widest vector, of at most 16 bytes, that divides `run`.
+  static int64_t width_for(int64_t run, DType dtype);
+  int64_t count() const { return element_count(shape); }
+  // How many elements pass before the axis moves.
+  int64_t period(size_t axis) const;
+  std::string coordinate(size_t axis, const std::string& index = "i") const;
+  // In elements, from the view's first.
+  std::string offset(const View& view, const std::string& index = "i") const;
+};
+
+// A further offset that is known only when the kernel runs, and is the same for a whole vector.
+struct Shift {
+  std::string code = "0";
+  int64_t multiple_of = 0;
+};
+
+class KernelWriter {
+ public:
+  explicit KernelWriter(const Schedule& schedule) : schedule_(schedule) {}
+
+  template <class... Parts>
+  void line(const Parts&... parts) {
+    body_ += str("  ", parts..., '\n');
+  }
+
+  // An expression for the address of the view's first element.
+  std::string pointer(const View& view);
+  std::string element(const View& view, const Space& space, const std::string& index = "i");
+  // Declares the array `name` of the space's width, and fills it from the view, which has the space's shape.
+  void load(const std::string& name, const View& view, const Space& space, const Shift& shift = {});
+  void store(const std::string& name, const View& view, const Space& space, const Shift& shift = {});
+
+  // Gives each thread one vector of the space, as `i`.
+  void begin_map(const Space& space);
+  // Gives each group of threads one of `rows`, as `row`, and each thread its `lane` within the group.
+  void begin_rows(int64_t rows, int group);
+
+  // The parameter list and the body. `numbers` further parameters are named n0, n1, ...
+  std::string definition(size_t numbers) const;
+  KernelCall call() const { return {"", blocks, threads, used_, {}}; }
+
+  int64_t blocks = 1;
+  int threads = 256;
+
+ private:
+  const Schedule& schedule_;
+  std::vector<BlockId> used_;
+  std::string body_;
+};
+
+}  // namespace mg::cuda

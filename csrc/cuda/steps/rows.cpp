@@ -1,0 +1,225 @@
+// Kernels in which a group of threads works along one row: reductions, scans, sorts and normalisations.
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "cuda/planner.h"
+
+namespace mg::cuda {
+namespace {
+
+// A space in which the given axes are innermost, so that element `j` of a row is `row * length + j`.
+struct Rows {
+  Space space;
+  int64_t length = 1;
+  int64_t count = 1;
+
+  Rows(const Shape& shape, const Ints& axes) : space{shape, {}} {
+    for (int64_t axis = 0; axis < static_cast<int64_t>(shape.size()); ++axis) {
+      if (std::find(axes.begin(), axes.end(), axis) != axes.end()) continue;
+      space.order.push_back(axis);
+      count *= shape[axis];
+    }
+    for (const int64_t axis : axes) {
+      space.order.push_back(axis);
+      length *= shape[axis];
+    }
+  }
+  std::string index(const std::string& j) const { return str("row * ", length, " + ", j); }
+};
+
+Ints axes_of(const Node& node) {
+  return node.attrs.find(Attr::Axes) ? node.attrs.ints(Attr::Axes) : Ints{node.attrs.integer(Attr::Axis)};
+}
+
+std::string identity_of(Op op, DType dtype) {
+  if (op == Op::ReduceMin || op == Op::ReduceMax) {
+    return dtype == DType::Bool ? literal(dtype, op == Op::ReduceMin)
+                                : literal(dtype, op == Op::ReduceMin ? INFINITY : -INFINITY);
+  }
+  return literal(dtype, op == Op::ReduceProd || op == Op::CumulativeProd ? 1 : 0);
+}
+
+std::string combiner_of(Op op) {
+  const char* name = op == Op::ReduceProd || op == Op::CumulativeProd ? "op_multiply"
+                     : op == Op::ReduceMin                            ? "op_minimum"
+                     : op == Op::ReduceMax                            ? "op_maximum"
+                     : op == Op::ArgMin                               ? "better<false>"
+                     : op == Op::ArgMax                               ? "better<true>"
+                                                                      : "op_add";
+  return str("[](auto a, auto b) { return ", name, "(a, b); }");
+}
+
+void reduce(Planner& planner, const Node& node) {
+  const ValueId x = node.operands[0];
+  const DType dtype = planner.graph.dtype(x);
+  const Ints axes = axes_of(node);
+  Rows rows(planner.graph.shape(x), axes);
+  // Where rows lie side by side in memory, a thread for each keeps the reads together.
+  const std::optional<View> leading = planner.leading_view(x);
+  const bool across =
+      leading && leading->stride(axes.back()) != 1 && rows.count >= 1024 && rows.length <= 4096;
+  const int group = across || rows.length <= 16 ? 1
+                    : rows.length <= 1024       ? 32
+                    : rows.count >= 256         ? 256
+                                                : 1024;
+  if (group > 1) rows.space.width = Space::width_for(rows.length, dtype);
+
+  const bool finds_index = node.op == Op::ArgMin || node.op == Op::ArgMax;
+  const std::string type = computed_type(dtype);
+  KernelWriter kernel = planner.kernel();
+  kernel.begin_rows(rows.count, group);
+  kernel.line("const auto combine = ", combiner_of(node.op), ';');
+  kernel.line("auto total = ", finds_index ? "Ranked<" + type + ">{0, -1}" : identity_of(node.op, dtype),
+              ';');
+  kernel.line("for (U j = lane * ", rows.space.width, "; j < ", rows.length,
+              "; j += ", group * rows.space.width, ") {");
+  kernel.line("const U i = ", rows.index("j"), ';');
+  const std::string item = planner.compute(kernel, x, rows.space) + "[v]";
+  kernel.line("EACH(v, ", rows.space.width, ") total = combine(total, ",
+              finds_index ? str("Ranked<", type, ">{", item, ", i64(j + v)}") : item, ");");
+  kernel.line('}');
+  kernel.line("total = across_group<", group, ">(total, combine);");
+  const View result = planner.place_result(node.result(), row_major(planner.graph.rank(node.result())));
+  const std::string value = finds_index                 ? "total.index"
+                            : node.op == Op::ReduceMean ? str("total / ", rows.length)
+                                                        : "total";
+  kernel.line("if (lane == 0) ", kernel.pointer(result), "[row] = down<", stored_type(result.dtype), ">(",
+              value, ");");
+  planner.launch(kernel, "reduce");
+}
+
+// Each thread sums its own stretch of the row, learns what comes before that, and goes over it again.
+void scan(Planner& planner, const Node& node) {
+  const View x = planner.view(node.operands[0]);
+  const View result = planner.place_result(node.result(), memory_order(x));
+  const Rows rows(x.shape, axes_of(node));
+  const int group = rows.length <= 256 || rows.count >= 4096 ? 1 : 256;
+  const int64_t stretch = (rows.length + group - 1) / group;
+  const std::string identity = identity_of(node.op, x.dtype);
+  const std::string loop =
+      str("for (U j = lane * ", stretch, "; j < (lane + 1) * ", stretch, " && j < ", rows.length, "; ++j) ");
+  KernelWriter kernel = planner.kernel();
+  const std::string step =
+      str("total = combine(total, up(", kernel.element(x, rows.space, rows.index("j")), "))");
+  kernel.begin_rows(rows.count, group);
+  kernel.line("const auto combine = ", combiner_of(node.op), ';');
+  kernel.line("auto total = ", identity, ';');
+  if (group > 1) {
+    kernel.line("__shared__ decltype(total) totals[", group, "];");
+    kernel.line(loop, step, ';');
+    kernel.line("totals[lane] = total; __syncthreads(); total = ", identity, ';');
+    kernel.line("for (U other = 0; other < lane; ++other) total = combine(total, totals[other]);");
+  }
+  kernel.line(loop, kernel.element(result, rows.space, rows.index("j")), " = down<", stored_type(x.dtype),
+              ">(", step, ");");
+  planner.launch(kernel, "scan");
+}
+
+// A bitonic sort of each row's indices, padded to a power of two with indices that sort last.
+void top_k(Planner& planner, const Node& node) {
+  const View x = planner.view(node.operands[0]);
+  const Ints axes = axes_of(node);
+  const Rows rows(x.shape, axes);
+  const auto padded = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(rows.length)));
+  const View order = planner.scratch(DType::Int64, {rows.count, padded}, {0, 1});
+  const Space slots{order.shape, {0, 1}};
+
+  KernelWriter start = planner.kernel();
+  start.begin_map(slots);
+  start.line(start.element(order, slots), " = i % ", padded, ';');
+  planner.launch(start, "sort_start");
+
+  KernelWriter pass = planner.kernel();
+  pass.begin_map(slots);
+  pass.line("const U row = i / ", padded, ", partner = i ^ n1;");
+  pass.line("if (partner < i) return;");
+  pass.line("i64* order = ", pass.pointer(order), ';');
+  pass.line("const i64 a = order[i], b = order[partner];");
+  pass.line("const auto ranked = [&](i64 j) { return Ranked<", computed_type(x.dtype), ">{up(",
+            pass.element(x, rows.space, rows.index("j")), "), j}; };");
+  pass.line("const bool in_order = max(a, b) >= ", rows.length, " ? a < b : comes_before<",
+            node.attrs.flag(Attr::Largest), ">(ranked(a), ranked(b));");
+  pass.line("if (in_order != ((i % ", padded, " & n0) == 0)) order[i] = b, order[partner] = a;");
+  for (int64_t size = 2; size <= padded; size *= 2) {
+    for (int64_t distance = size / 2; distance > 0; distance /= 2)
+      planner.launch(pass, "sort_pass", {size, distance});
+  }
+
+  View result = order;
+  result.shape = planner.graph.shape(node.result());
+  result.strides = Ints(x.rank(), 0);
+  int64_t stride = 1;
+  for (size_t position = x.rank(); position-- > 0;) {
+    const int64_t axis = rows.space.order[position];
+    result.strides[axis] = stride;
+    stride *= axis == axes[0] ? padded : x.shape[axis];
+  }
+  planner.set_view(node.result(), result);
+}
+
+}  // namespace
+
+void plan_reduction(Planner& planner, const Node& node) {
+  if (node.op == Op::TopK) return top_k(planner, node);
+  node.op == Op::CumulativeSum || node.op == Op::CumulativeProd ? scan(planner, node) : reduce(planner, node);
+}
+
+// The row stays in registers, so memory is read once and written once.
+void plan_normalization(Planner& planner, const Node& node) {
+  const Shape shape = planner.graph.shape(node.result());
+  const DType dtype = planner.graph.dtype(node.result());
+  Rows rows(shape, node.op == Op::Softmax ? axes_of(node) : Ints{static_cast<int64_t>(shape.size()) - 1});
+  const int group = rows.length <= 8 ? 1 : rows.length <= 1024 ? 32 : rows.length <= 8192 ? 256 : 1024;
+  int64_t& width = rows.space.width = Space::width_for(rows.length, dtype);
+  // Narrower vectors, where that leaves no thread idle.
+  if (width == 8 && rows.length % (group * 8) != 0 && rows.length % (group * 4) == 0) width = 4;
+  const int64_t steps = (rows.length + group * width - 1) / (group * width);
+  std::vector<View> vectors;
+  for (size_t i = 1; i < node.operands.size(); ++i)
+    vectors.push_back(planner.view(node.operands[i]).broadcast(shape));
+
+  const std::string type = computed_type(dtype);
+  const std::string each_step = str("EACH(s, ", steps, ") if (const U j = (s * ", group, " + lane) * ", width,
+                                    ", i = ", rows.index("j"), "; j < ", rows.length, ") ");
+  const std::string each = str(each_step, "EACH(v, ", width, ") ");
+  KernelWriter kernel = planner.kernel();
+  const auto fold = [&](const char* name, Op op, const char* term) {
+    kernel.line("const auto combine_", name, " = ", combiner_of(op), ';');
+    kernel.line(type, ' ', name, " = ", identity_of(op, dtype), ';');
+    kernel.line(each, name, " = combine_", name, '(', name, ", ", term, ");");
+    kernel.line(name, " = across_group<", group, ">(", name, ", combine_", name, ");");
+  };
+  kernel.begin_rows(rows.count, group);
+  kernel.line(type, " x[", steps, "][", width, "];");
+  kernel.line(each_step, '{');
+  const std::string input = planner.compute(kernel, node.operands[0], rows.space);
+  kernel.line("EACH(v, ", width, ") x[s][v] = ", input, "[v];");
+  kernel.line('}');
+
+  if (node.op == Op::Softmax) {
+    fold("highest", Op::ReduceMax, "x[s][v]");
+    fold("total", Op::ReduceSum, "x[s][v] = exp(x[s][v] - highest)");
+    kernel.line("const ", type, " factor = 1 / total;");
+  } else {
+    if (node.op == Op::LayerNorm) {
+      fold("total", Op::ReduceSum, "x[s][v]");
+      kernel.line(each, "x[s][v] -= total / ", rows.length, ';');
+    }
+    fold("squares", Op::ReduceSum, "x[s][v] * x[s][v]");
+    kernel.line("const ", type, " factor = 1 / sqrt(squares / ", rows.length, " + ", type, '(',
+                literal(DType::Float64, node.attrs.real(Attr::Epsilon)), "));");
+  }
+  kernel.line(each_step, '{');
+  std::string value = "x[s][v] * factor";
+  for (size_t i = 0; i < vectors.size(); ++i) {
+    kernel.load(str('w', i), vectors[i], rows.space);
+    value += str(i == 0 ? " * w" : " + w", i, "[v]");
+  }
+  kernel.line("EACH(v, ", width, ") x[s][v] = ", value, ';');
+  kernel.store("x[s]", planner.place_result(node.result(), row_major(shape.size())), rows.space);
+  kernel.line('}');
+  planner.launch(kernel, "normalize");
+}
+
+}  // namespace mg::cuda

@@ -1,0 +1,135 @@
+"""How the CUDA device meets unusual machines, on a driver that only reports what it is told to."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+HEADER = Path(__file__).parents[2] / "csrc" / "cuda" / "libraries.h"
+DRIVER = r"""
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+int cuInit() { fputs("the driver started\n", stderr); return 0; }
+int cuDriverGetVersion(int* version) { *version = 13000; return 0; }
+int cuDeviceGetCount(int* count) { *count = (strlen(getenv("GPUS")) + 1) / 4; return 0; }
+int cuDeviceGetAttribute(int* value, int attribute, int gpu) {
+  int capability = atoi(getenv("GPUS") + 4 * gpu);
+  *value = attribute == 75 ? capability / 10 : capability % 10;
+  return 0;
+}
+int cuMemAlloc_v2(void** address, size_t size) {
+  *address = malloc(size);
+  return atoi(getenv("ALLOCATION_STATUS"));
+}
+int cuModuleLoadData(void** module, const char* code) {
+  fputs(memcmp(code, "\177ELF", 4) == 0 ? "loaded machine code\n" : strstr(code, ".target"), stderr);
+  return 0;
+}
+"""
+# Hides installed copies of cuBLASLt and cuDNN, but not NVRTC, which is loaded by then.
+WITHOUT_LIBRARIES = """
+g = mg.Graph()
+mg._core.compile_cuda_kernels(g.compile(-g.placeholder((1,), mg.int8), device="cpu"), [(1,)])
+mg._core.set_package_folders([])
+"""
+
+
+@pytest.fixture(scope="module")
+def driver(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("driver")
+    names = set(re.findall(r"X\((cu[A-Z]\w+)", HEADER.read_text()))
+    source = DRIVER + "".join(f"int {name}() {{ return 0; }}\n" for name in names if f"{name}(" not in DRIVER)
+    command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", folder / "libcuda.so.1"]
+    subprocess.run(command, input=source, text=True, check=True)
+    return folder
+
+
+@pytest.fixture
+def run(driver, tmp_path):
+    """Gives all that a script prints. Each library is "present" (a file that loads) or "broken"."""
+
+    def run(script, gpus=(90,), status=0, cublas="present", cudnn="present"):
+        for name, state in {"libcublasLt.so.13": cublas, "libcudnn.so.9": cudnn}.items():
+            (tmp_path / name).write_bytes(
+                (driver / "libcuda.so.1").read_bytes() if state == "present" else b""
+            )
+        environment = {name: value for name, value in os.environ.items() if name != "MPSGRAPH_DEVICE"} | {
+            "LD_LIBRARY_PATH": f"{driver}:{tmp_path}",
+            "MPSGRAPH_CACHE": str(tmp_path),
+            "GPUS": " ".join(f"{gpu:03}" for gpu in gpus),
+            "ALLOCATION_STATUS": str(status),
+        }
+        lines = "\n".join(f"    {line}" for line in script.splitlines())
+        whole = (
+            f"import numpy as np, mpsgraph as mg\ntry:\n{lines}\nexcept mg.Error as e:\n    print(repr(e))"
+        )
+        done = subprocess.run([sys.executable, "-c", whole], env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout + done.stderr
+
+    return run
+
+
+def test_old_gpus_are_left_out_and_the_others_keep_their_numbers(run):
+    script = "print(*mg.devices(), mg.Device('cuda'), mg.Device('cuda:3'))\nmg.Device('cuda:2')"
+    printed = run(script, gpus=(75, 89, 61, 120))
+    assert "cuda:1 cuda:3 cpu cuda:1 cuda:3\n" in printed
+    assert "DeviceError" in printed and "GPU 2 has compute capability 6.1" in printed
+
+
+@pytest.mark.parametrize(("status", "error"), [(2, "OutOfMemoryError"), (700, "DeviceError")])
+def test_only_a_lack_of_memory_is_called_that(run, status, error):
+    assert run("mg.Buffer(64, 'cuda')", status=status).startswith(error)
+
+
+@pytest.mark.parametrize(
+    ("library", "file", "expression"),
+    [
+        ("cublas", "libcublasLt.so.13", "x @ x"),
+        ("cublas", "libcublasLt.so.13", "mg.nn.linear(x, np.eye(4, dtype='float32') + 1)"),
+        ("cudnn", "libcudnn.so.9", "mg.nn.conv2d(x, np.ones((2, 1, 3, 3), 'float32'))"),
+    ],
+)
+def test_without_a_library_cuda_is_not_the_default_and_refuses_early(run, library, file, expression):
+    script = f"""{WITHOUT_LIBRARIES}
+print(mg.default_device(), *mg.devices())
+g = mg.Graph()
+x = g.placeholder((1, 1, 4, 4), mg.float32, "x")
+print(len(g.compile(x + 1, device="cuda").plan({{"x": np.zeros(x.shape, "float32")}})), "step")
+g.compile({expression}, device="cuda").warmup()
+"""
+    printed = run(script, **{library: "broken"})
+    assert printed.startswith("cpu cpu cuda\n1 step\nUnsupportedError")
+    assert f"cuda is not the default device: {file} was not found" in printed
+    assert printed.count(file) == 2
+
+
+@pytest.mark.parametrize(("gpu", "loaded"), [(90, "loaded machine code"), (990, ".target sm_1")])
+def test_a_gpu_that_nvrtc_does_not_know_gets_ptx(run, gpu, loaded):
+    script = "g = mg.Graph()\ng.compile(g.placeholder((4,), mg.float32) + 1, device='cuda').warmup()"
+    assert loaded in run(script, gpus=(gpu,))
+
+
+def test_work_on_the_cpu_leaves_the_driver_alone(run, tmp_path):
+    script = f"""
+import pickle
+from mpsgraph._cli import main
+g = mg.Graph()
+g.outputs = {{"y": g.placeholder(("n",), mg.float32, "x") * np.ones(3, "float32")}}
+g.save({str(tmp_path / "model.mpsg")!r})
+exe = pickle.loads(pickle.dumps(mg.compile({str(tmp_path / "model.mpsg")!r}, device="cpu")))
+feeds = {{"x": mg.from_dlpack(np.ones(3, "float32"))}}
+y = exe.submit(feeds).result()["y"]
+list(exe.map([feeds])), exe.plan(feeds), exe.profile(feeds), exe.dump(feeds)
+mg.stats(), repr(y), np.from_dlpack(y)
+mg.TensorData.zeros((2,), mg.int8, "cpu"), pickle.loads(pickle.dumps(y)), y.reshape((3, 1))
+main(["inspect", "--device", "cpu", {str(tmp_path / "model.mpsg")!r}])
+print("done")
+"""
+    printed = run(script)
+    assert "done" in printed and "the driver started" not in printed
+    assert "the driver started" in run("mg.devices()")
