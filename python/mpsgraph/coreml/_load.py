@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -23,8 +24,7 @@ from mpsgraph._files import (
 from mpsgraph._tensor import is_true
 
 from . import _builder, _protobuf, _text
-from ._importer import import_function
-from ._pipeline import Stage, import_pipeline
+from ._pipeline import Model, import_model, read_pipeline
 from ._program import choose_function
 from ._weights import BlobReader
 
@@ -37,12 +37,12 @@ def load(path: str | os.PathLike[str], *, function: str | None = None, mmap: boo
     kind = identify(path)
     with reporting_path(path):
         if kind is Format.COREML_PACKAGE:
-            return _from_specification(_find_specification(path), function, mmap)
+            return _convert(_read_specification(_find_specification(path), function, mmap))
         if kind is Format.COREML_SPECIFICATION:
-            return _from_specification(path, function, mmap)
+            return _convert(_read_specification(path, function, mmap))
         if kind not in (Format.COREML_COMPILED, Format.MIL):
             raise FormatError("not a Core ML program")
-        return (_from_text_file if kind is Format.MIL else _from_compiled)(path, function, mmap)
+        return _convert((_read_text_file if kind is Format.MIL else _read_compiled)(path, function, mmap))
 
 
 def from_text(
@@ -52,43 +52,46 @@ def from_text(
     if not isinstance(text, str | bytes):
         raise TypeError(f"from_text takes str or bytes, not {type(text).__name__}")
     blobs = BlobReader(None if base_dir is None else Path(checked_path(Path(base_dir))))
-    return _from_text(
-        read_text(text.encode(errors="replace") if isinstance(text, str) else text), blobs, function
-    )
+    decoded = read_text(text.encode(errors="replace") if isinstance(text, str) else text)
+    return _convert(_read_text(decoded, blobs, function))
 
 
 def from_program(program: Any, *, function: str | None = None) -> mg.Graph:
     """Converts a program from coremltools' MIL builder, or an `MLModel` that `coremltools.convert` gave."""
     if hasattr(program, "get_spec"):
         folder = Path(program.weights_dir).parent if program.weights_dir else None
-        return _from_model(program.get_spec(), BlobReader(folder), function)
+        return _convert(_read_model(program.get_spec(), BlobReader(folder), function))
     if not hasattr(program, "functions"):
         raise TypeError(f"from_program takes a MIL program or an MLModel, not {type(program).__name__}")
-    return import_function(_builder.read_function(program, function))
+    return _convert(_builder.read_function(program, function))
 
 
-def _from_text(text: str, blobs: BlobReader, function: str | None) -> mg.Graph:
+def _convert(model: Model) -> mg.Graph:
+    return import_model(model)
+
+
+def _read_text(text: str, blobs: BlobReader, function: str | None) -> Model:
     functions = _text.parse(text, blobs)
-    return import_function(functions[choose_function(list(functions), function)])
+    return functions[choose_function(list(functions), function)]
 
 
-def _from_text_file(file: Path, function: str | None, mmap: bool) -> mg.Graph:
-    return _from_text(read_text(_checked_bytes(file)), BlobReader(file.absolute().parent, mmap), function)
+def _read_text_file(file: Path, function: str | None, mmap: bool) -> Model:
+    return _read_text(read_text(_checked_bytes(file)), BlobReader(file.absolute().parent, mmap), function)
 
 
-def _from_compiled(folder: Path, function: str | None, mmap: bool) -> mg.Graph:
+def _read_compiled(folder: Path, function: str | None, mmap: bool) -> Model:
     if (folder / "model.mil").is_file():
-        return _from_text_file(folder / "model.mil", function, mmap)
-    stages: dict[str, Stage] = {}
+        return _read_text_file(folder / "model.mil", function, mmap)
+    stages: dict[str, Callable[[], Model]] = {}
     while (stage := folder / f"model{len(stages)}").is_dir():
-        stages[stage.name] = partial(_from_compiled_stage, stage, mmap)
-    return import_pipeline(stages, _compiled_outputs(folder), function)
+        stages[stage.name] = partial(_read_compiled_stage, stage, mmap)
+    return read_pipeline(stages, _compiled_outputs(folder), function)
 
 
-def _from_compiled_stage(folder: Path, mmap: bool) -> mg.Graph:
+def _read_compiled_stage(folder: Path, mmap: bool) -> Model:
     if not (folder / "model.mil").is_file():
         raise UnsupportedError("it is not an ML program")
-    return _from_text_file(folder / "model.mil", None, mmap)
+    return _read_text_file(folder / "model.mil", None, mmap)
 
 
 def _compiled_outputs(folder: Path) -> list[str]:
@@ -99,24 +102,24 @@ def _compiled_outputs(folder: Path) -> list[str]:
     return []
 
 
-def _from_specification(path: Path, function: str | None, mmap: bool) -> mg.Graph:
+def _read_specification(path: Path, function: str | None, mmap: bool) -> Model:
     model = _protobuf.parse_model(_checked_bytes(path))
-    return _from_model(model, BlobReader(path.absolute().parent, mmap), function)
+    return _read_model(model, BlobReader(path.absolute().parent, mmap), function)
 
 
-def _from_model(model: Any, blobs: BlobReader, function: str | None) -> mg.Graph:
+def _read_model(model: Any, blobs: BlobReader, function: str | None) -> Model:
     kind = _protobuf.kind_of(model)
     if not kind.startswith("pipeline"):
-        return import_function(_protobuf.read_function(model, blobs, function))
+        return _protobuf.read_function(model, blobs, function)
     pipeline = model.pipeline if kind == "pipeline" else getattr(model, kind).pipeline
     names = [str(name) for name in pipeline.names]
     if not len(names) == len(set(names)) == len(pipeline.models):
         names = [f"model{i}" for i in range(len(pipeline.models))]
     stages = {
-        name: partial(_from_model, stage, blobs, None)
+        name: partial(_read_model, stage, blobs, None)
         for name, stage in zip(names, pipeline.models, strict=True)
     }
-    return import_pipeline(stages, [output.name for output in model.description.output], function)
+    return read_pipeline(stages, [output.name for output in model.description.output], function)
 
 
 def _checked_bytes(path: Path) -> bytes:

@@ -3,35 +3,68 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
 
 import mpsgraph as mg
 from mpsgraph import FormatError, UnsupportedError
 
-# Reads a stage when it is needed, so that one which is not supported does not hide the others.
-Stage = Callable[[], mg.Graph]
+from ._importer import import_function
+from ._program import Function
+
+_T = TypeVar("_T")
 
 
-def import_pipeline(stages: Mapping[str, Stage], outputs: Sequence[str], wanted: str | None) -> mg.Graph:
-    """The whole pipeline, or the wanted stage. With no outputs named, they are those that no stage takes."""
-    if not stages:
+@dataclass
+class Pipeline:
+    stages: dict[str, Model | UnsupportedError]
+    outputs: Sequence[str]  # when there are none, they are the results that no stage takes
+
+
+Model = Function | Pipeline
+
+
+def read_pipeline(
+    readers: Mapping[str, Callable[[], Model]], outputs: Sequence[str], wanted: str | None
+) -> Model:
+    """The whole pipeline, or the wanted stage."""
+    if not readers:
         raise FormatError("the pipeline has no stage")
     if wanted is not None:
-        if wanted not in stages:
-            raise FormatError(f"the pipeline has no stage {wanted!r}; it has {', '.join(map(repr, stages))}")
-        return stages[wanted]()
+        if wanted not in readers:
+            raise FormatError(f"the pipeline has no stage {wanted!r}; it has {', '.join(map(repr, readers))}")
+        return readers[wanted]()
+    return Pipeline({name: _attempt(name, read) for name, read in readers.items()}, outputs)
+
+
+def import_model(model: Model) -> mg.Graph:
+    if isinstance(model, Function):
+        return import_function(model)
     graphs, refusals = {}, []
-    for name, read in stages.items():
-        try:
-            graphs[name] = read()
-        except UnsupportedError as error:
-            refusals.append(f"stage {name!r} of the pipeline: {error}")
-        except FormatError as error:
-            raise FormatError(f"stage {name!r} of the pipeline: {error}") from None
+    for name, stage in model.stages.items():
+        result = (
+            stage if isinstance(stage, UnsupportedError) else _attempt(name, partial(import_model, stage))
+        )
+        if isinstance(result, UnsupportedError):
+            refusals.append(f"stage {name!r} of the pipeline: {result}")
+        else:
+            graphs[name] = result
     if refusals:
         choices = " or ".join(f"function={name!r}" for name in graphs)
         advice = [f"mpsgraph.coreml.load reads a supported stage alone, with {choices}"] if graphs else []
         raise UnsupportedError("\n".join(refusals + advice))
-    return _chained(graphs, outputs)
+    return _chained(graphs, model.outputs)
+
+
+def _attempt(stage: str, work: Callable[[], _T]) -> _T | UnsupportedError:
+    """A refusal is kept for later, so that one error can tell of every stage."""
+    try:
+        return work()
+    except UnsupportedError as error:
+        return error
+    except FormatError as error:
+        raise FormatError(f"stage {stage!r} of the pipeline: {error}") from None
 
 
 def _chained(stages: Mapping[str, mg.Graph], outputs: Sequence[str]) -> mg.Graph:
