@@ -183,3 +183,9 @@ def test_many_draws_from_many_classes_make_no_table_of_both():
     assert not re.search(f"{draws}x({classes}|{classes - 1})x", graph.dump())
     likely = np.isin(np.arange(classes), [0, 511, 512, 999])
     assert set(run(graph, "cpu", likely[None] / 4).ravel()) == {0, 511, 512, 999}
+
+
+def test_float32_statistics_are_not_rounded_for_a_half_input(device):
+    body = """fp16[1, 1, 2] y = batch_norm(x = x, mean = fp32[1]([2048.5]), variance = fp32[1]([0.25]),
+        epsilon = fp32(0));"""
+    assert run(program("fp16[1, 1, 2] x", body), device, [[[2048, 2050]]]).ravel().tolist() == [-1, 3]

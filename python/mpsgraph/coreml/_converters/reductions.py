@@ -136,6 +136,8 @@ def batch_norm(
     epsilon: float = 1e-5,
 ) -> Tensor:
     scale = (1 if gamma is None else gamma) / mg.sqrt(_widened(variance) + epsilon)
+    # From iOS 17 the statistics may be float32, and rounding a mean could cost more than the deviation.
+    x = _widened(x) if mean.dtype == mg.float32 else x
     return _scale_channels(x - per_channel(mean, x), scale, beta)
 
 
