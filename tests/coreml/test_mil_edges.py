@@ -189,3 +189,22 @@ def test_float32_statistics_are_not_rounded_for_a_half_input(device):
     body = """fp16[1, 1, 2] y = batch_norm(x = x, mean = fp32[1]([2048.5]), variance = fp32[1]([0.25]),
         epsilon = fp32(0));"""
     assert run(program("fp16[1, 1, 2] x", body), device, [[[2048, 2050]]]).ravel().tolist() == [-1, 3]
+
+
+@pytest.mark.parametrize("count", ["0", "?"])
+@pytest.mark.parametrize("shape", ["fed", "measured"])
+def test_reshaping_no_boxes(device, count, shape):
+    graph = program(
+        f"fp32[{count}, 4] x, int32[3] fed",
+        f"""int32[2] extents = shape(x = x);
+        int32[1] count = slice_by_size(x = extents, begin = int32[1]([0]), size = int32[1]([1]));
+        int32[3] measured = concat(values = (count, int32[2]([2, 2])), axis = int32(0));
+        fp32[?, ?, ?] y = reshape(x = x, shape = {shape});""",
+    )
+    assert run(graph, device, np.ones((0, 4)), [0, 2, 2]).shape == (0, 2, 2)
+
+
+@pytest.mark.parametrize("k", ["int32(-1)", "k"])
+def test_top_k_of_minus_one_takes_all(device, k):
+    graph = program("fp32[?] x, int32 k", f"fp32[?] y, int32[?] at = topk(x = x, k = {k});")
+    assert run(graph, device, [1, 3, 2], -1).tolist() == [3, 2, 1]

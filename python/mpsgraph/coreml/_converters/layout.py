@@ -38,9 +38,21 @@ def reshape(context: Context, x: Tensor, shape: Extents) -> Tensor:
     kept = _ops.extents(x)
     if context.opset >= 17:
         kept = [*[1] * len(shape), *kept][len(kept) :]
-    return mg.reshape(
-        x, [kept_if_zero(extent, kept[i]) if i < len(kept) else extent for i, extent in enumerate(shape)]
-    )
+    extents = [kept_if_zero(extent, kept[i]) if i < len(kept) else extent for i, extent in enumerate(shape)]
+    return mg.reshape(x, _unless_empty(x, extents, shape))
+
+
+def _unless_empty(x: Tensor, extents: Extents, given: Extents) -> Extents:
+    """The extents; but where only a given 0 can make the result as empty as x is, that 0 is meant."""
+    if all(a is b for a, b in zip(extents, given, strict=True)) or any(is_known(n, -1) for n in given):
+        return extents
+    is_meant = (math.prod(_ops.extents(x)) == 0) & (math.prod(extents) != 0)
+    if isinstance(is_meant, bool):
+        return given if is_meant else extents
+    return [
+        a if a is b or isinstance(b, int) else mg.where(is_meant, b, a)
+        for a, b in zip(extents, given, strict=True)
+    ]
 
 
 @converts()

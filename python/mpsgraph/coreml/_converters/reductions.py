@@ -85,6 +85,8 @@ def topk(
     return_indices: bool = True,
     output_indices_dtype: str = "int32",
 ) -> Tensors:
+    everything = _ops.extent(x, axis)
+    k = (everything if k == -1 else k) if isinstance(k, int) else mg.where(k == -1, everything, k)
     values, indices = mg.top_k(x, k, axis=axis, largest=not ascending)
     return [values, indices] if return_indices else [values]
 
