@@ -5,6 +5,7 @@
 #include "ir/rewrite.h"
 #include "memory/copy.h"
 #include "memory/stats.h"
+#include "passes/constant_value.h"
 
 namespace mg::bindings {
 namespace {
@@ -193,8 +194,8 @@ constexpr std::pair<const char*, Query> kQueries[] = {
      }},
     {"constant",
      [](const Graph& graph, py::handle id) -> py::object {
-       const TensorData* data = graph.constant(value_of(graph, id));
-       return data != nullptr ? to_numpy(*data) : py::none();
+       const std::optional<TensorData> data = constant_value(graph, value_of(graph, id));
+       return data ? to_numpy(*data) : py::none();
      }},
 };
 

@@ -33,6 +33,7 @@ namespace mg {
   X(Mutual, "mutual", Flag)                \
   X(OutputPadding, "output_padding", Ints) \
   X(Pads, "pads", Ints)                    \
+  X(Reason, "reason", Text)                \
   X(Scale, "scale", Real)                  \
   X(Start, "start", Integer)               \
   X(Strides, "strides", Ints)              \

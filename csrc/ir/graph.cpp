@@ -57,6 +57,18 @@ std::span<const ValueId> Node::extent_operands() const {
   return std::span<const ValueId>(operands).last(info(op).extent_operands);
 }
 
+ValueId Node::operand(std::string_view name) const {
+  constexpr std::string_view kSeparators = " ,|?.";
+  std::string_view rest = info(op).operands;
+  for (size_t position = 0;; ++position) {
+    rest.remove_prefix(std::min(rest.find_first_not_of(kSeparators), rest.size()));
+    if (rest.empty()) fail(ErrorKind::Usage, info(op).name, " has no operand '", name, "'");
+    const std::string_view listed = rest.substr(0, rest.find_first_of(kSeparators));
+    if (listed == name) return position < operands.size() ? operands[position] : kNoValue;
+    rest.remove_prefix(listed.size());
+  }
+}
+
 struct Graph::InputNames : std::unordered_set<std::string> {};
 
 Graph::Graph() : input_names_(std::make_unique<InputNames>()) {}
@@ -192,13 +204,17 @@ void Graph::truncate(size_t first) {
   std::erase_if(outputs_, [&](const NamedValue& output) { return !contains(output.value); });
 }
 
+bool Graph::is_open_assumption(const Node& node) const {
+  return node.op == Op::Assume && !(constant(node.operands[0]) && constant(node.operands[1]));
+}
+
 void Graph::remove_dead_code() {
   std::vector<bool> live(values_.size());
   for (const NamedValue& input : inputs_) live[input.value] = true;
   for (const NamedValue& output : outputs_) live[output.value] = true;
   for (auto node = nodes_.rbegin(); node != nodes_.rend(); ++node) {
-    if (std::none_of(node->results.begin(), node->results.end(),
-                     [&](ValueId result) { return live[result]; }))
+    const auto is_live = [&](ValueId result) { return live[result]; };
+    if (!is_open_assumption(*node) && std::none_of(node->results.begin(), node->results.end(), is_live))
       continue;
     for (const ValueId result : node->results) live[result] = true;
     for (const ValueId operand : node->operands) live[operand] = true;

@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/stable_vector.h"
@@ -40,6 +41,8 @@ struct Node {
   // Without the extent operands.
   std::span<const ValueId> data_operands() const;
   std::span<const ValueId> extent_operands() const;
+  // By its name in the op table; `kNoValue` for an optional operand that is absent.
+  ValueId operand(std::string_view name) const;
 };
 
 struct NamedValue {
@@ -119,8 +122,10 @@ class Graph {
 
   // Removes the nodes from index `first` on. Their results' ids are never reused.
   void truncate(size_t first);
-  // Removes the nodes and constants that no output needs. Inputs stay.
+  // Removes the nodes and constants that no output and no open assumption needs. Inputs stay.
   void remove_dead_code();
+  // Whether the node is an `assume` that only a run can check, and so is needed whatever uses its result.
+  bool is_open_assumption(const Node& node) const;
 
  private:
   friend class RegionTracer;

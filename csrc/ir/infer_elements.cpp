@@ -1,14 +1,15 @@
 // Follows the elements of short integer tensors through shape arithmetic, so that a reshape to a computed
 // shape keeps its static and named dims.
 #include <algorithm>
-#include <limits>
+#include <span>
+#include <vector>
 
 #include "ir/inference.h"
 
 namespace mg {
 namespace {
 
-int64_t length(const TensorType& type) { return type.rank() == 0 ? 1 : type.dims[0].value(); }
+int64_t length(const TensorType& type) { return element_count(type.shape()); }
 
 bool is_negative(Dim dim) { return dim.is_static() && dim.value() < 0; }
 
@@ -44,7 +45,15 @@ Dim divide(const Inference& in, Dim a, Dim b) {
 Dim combine(const Inference& in, Dim a, Dim b, Dim c) {
   switch (in.node.op) {
     case Op::Cast:
-      return in.attrs.dtype() == DType::Bool ? choose(equal(a, 0), 0, 1) : a;
+      if (in.attrs.dtype() == DType::Bool) return in.dtype(0) == DType::Bool ? a : choose(equal(a, 0), 0, 1);
+      // A comparison's symbol must not pass for some tensor's extent.
+      return in.dtype(0) == DType::Bool && !a.is_static() ? kUnknownDim : a;
+    case Op::Not:
+      return in.dtype(0) == DType::Bool ? choose(a, 0, 1) : kUnknownDim;
+    case Op::And:
+      return in.dtype(0) == DType::Bool ? (b.is_static() ? choose(b, a, 0) : choose(a, b, 0)) : kUnknownDim;
+    case Op::Or:
+      return in.dtype(0) == DType::Bool ? (b.is_static() ? choose(b, 1, a) : choose(a, 1, b)) : kUnknownDim;
     case Op::Negative:
       return multiply(in, a, -1);
     case Op::Add:
@@ -60,6 +69,9 @@ Dim combine(const Inference& in, Dim a, Dim b, Dim c) {
     case Op::Maximum:
       return b == Dim(0) && a.factor > 0 ? a : choose(less(a, b), b, a);
     case Op::Equal:
+      // A symbol tells importers that two conditions are the same one.
+      if (a != kUnknownDim && b != kUnknownDim && equal(a, b) == kUnknownDim)
+        return in.symbols().derived("==", a, b);
       return equal(a, b);
     case Op::NotEqual:
       return choose(equal(a, b), 0, 1);
@@ -74,77 +86,98 @@ Dim combine(const Inference& in, Dim a, Dim b, Dim c) {
   }
 }
 
-Dims elements_of(const Inference& in, size_t operand) {
-  std::optional<Dims> known = in.graph.known_elements(in.node.operands[operand]);
-  return known ? *std::move(known) : Dims(length(in.type(operand)), kUnknownDim);
-}
-
-Dims elementwise(const Inference& in, int64_t count) {
-  Dims operands[3];
-  for (size_t i = 0; i < in.operand_count(); ++i) operands[i] = elements_of(in, i);
-  const auto at = [&](size_t operand, int64_t i) {
-    return operands[operand].empty() ? Dim(0) : operands[operand][operands[operand].size() == 1 ? 0 : i];
-  };
-  Dims result;
-  for (int64_t i = 0; i < count; ++i) result.push_back(combine(in, at(0, i), at(1, i), at(2, i)));
-  return result;
-}
-
-Dims gathered(const Inference& in) {
-  const Dims table = elements_of(in, 0);
-  const auto size = static_cast<int64_t>(table.size());
-  Dims result = elements_of(in, 1);
-  for (Dim& index : result) {
-    const bool in_range = index.is_static() && index.value() >= -size && index.value() < size;
-    index = in_range ? table[(index.value() + size) % size] : kUnknownDim;
+// The elements of a tracked operand, by position.
+class Elements {
+ public:
+  Elements(const Inference& in, size_t operand) : shape_(in.type(operand).shape()) {
+    std::optional<Dims> known = in.graph.known_elements(in.node.operands[operand]);
+    flat_ = known ? *std::move(known) : Dims(element_count(shape_), kUnknownDim);
   }
-  return result;
+
+  const Shape& shape() const { return shape_; }
+  const Dims& flat() const { return flat_; }
+
+  // The position may have more axes, and is broadcast.
+  Dim at(std::span<const int64_t> position) const {
+    position = position.last(shape_.size());
+    int64_t offset = 0;
+    for (size_t axis = 0; axis < shape_.size(); ++axis)
+      offset = offset * shape_[axis] + (shape_[axis] == 1 ? 0 : position[axis]);
+    return flat_[offset];
+  }
+
+ private:
+  Shape shape_;
+  Dims flat_;
+};
+
+using Operands = std::vector<Elements>;
+
+Dim gathered(const Inference& in, const Operands& operands, const Ints& position) {
+  const size_t axis = in.attrs.integer(Attr::Axis);
+  const size_t after = axis + in.rank(1);
+  const int64_t size = operands[0].shape()[axis];
+  const Dim index = operands[1].at(std::span<const int64_t>(position).first(after));
+  if (!index.is_static() || index.value() < -size || index.value() >= size) return kUnknownDim;
+  Ints source(position.begin(), position.begin() + axis);
+  source.push_back((index.value() + size) % size);
+  for (size_t i = after; i < position.size(); ++i) source.push_back(position[i]);
+  return operands[0].at(source);
 }
 
-std::optional<Dims> sliced(const Inference& in, int64_t count) {
-  const Dims source = elements_of(in, 0);
-  if (in.attrs.ints(Attr::Axes).empty()) return source;
-  const Dim start = in.extents(1)[0];
-  const Dim end = in.extents(2)[0];
-  const Dim step = in.extents(3)[0];
-  if (!start.is_static() || !end.is_static() || !step.is_static()) return std::nullopt;
-  const SliceRange range = resolve_slice(length(in.type(0)), start.value(), end.value(), step.value());
-  Dims result;
-  for (int64_t i = 0; i < count; ++i) result.push_back(source[range.start + i * step.value()]);
-  return result;
+Dim sliced(const Inference& in, const Elements& source, Ints position) {
+  const Ints& axes = in.attrs.ints(Attr::Axes);
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const Dim start = in.extents(1)[i];
+    const Dim end = in.extents(2)[i];
+    const Dim step = in.extents(3)[i];
+    if (!start.is_static() || !end.is_static() || !step.is_static()) return kUnknownDim;
+    const SliceRange range = resolve_slice(source.shape()[axes[i]], start.value(), end.value(), step.value());
+    position[axes[i]] = range.start + position[axes[i]] * step.value();
+  }
+  return source.at(position);
 }
 
-std::optional<Dims> follow(const Inference& in, int64_t count) {
-  if (in.node.op == Op::Shape) {
-    const Dim* dims = in.dims(0).begin();
-    return Dims(dims + in.attrs.integer(Attr::Start), dims + in.attrs.integer(Attr::End));
+Dim joined(const Operands& parts, size_t axis, Ints position) {
+  const Elements* part = parts.data();
+  for (; position[axis] >= part->shape()[axis]; ++part) position[axis] -= part->shape()[axis];
+  return part->at(position);
+}
+
+// The result's element at a position, which is the `flat`-th in row-major order.
+Dim element_at(const Inference& in, const Operands& operands, const Ints& position, int64_t flat) {
+  if (info(in.node.op).kind == OpKind::Elementwise) {
+    const auto at = [&](size_t i) { return i < operands.size() ? operands[i].at(position) : Dim(0); };
+    return combine(in, at(0), at(1), at(2));
   }
-  for (const ValueId operand : in.node.data_operands()) {
-    if (!tracks_elements(in.graph.type(operand))) return std::nullopt;
-  }
-  if (info(in.node.op).kind == OpKind::Elementwise) return elementwise(in, count);
-  Dims result;
   switch (in.node.op) {
+    case Op::Shape:
+      return in.dims(0)[in.attrs.integer(Attr::Start) + flat];
+    case Op::Assume:
+      return in.extents(1)[0];
     case Op::Reshape:
+      return flat < std::ssize(operands[0].flat()) ? operands[0].flat()[flat] : kUnknownDim;
     case Op::Broadcast:
-      result = elements_of(in, 0);
-      if (result.size() == 1) return Dims(count, result[0]);
-      return result;
+      return operands[0].at(position);
+    case Op::Transpose: {
+      Ints source = position;
+      for (size_t axis = 0; axis < position.size(); ++axis)
+        source[in.attrs.ints(Attr::Axes)[axis]] = position[axis];
+      return operands[0].at(source);
+    }
     case Op::Concat:
-      for (size_t i = 0; i < in.operand_count(); ++i) {
-        for (const Dim element : elements_of(in, i)) result.push_back(element);
-      }
-      return result;
-    case Op::ReduceProd:
-      result.push_back(1);
-      for (const Dim element : elements_of(in, 0)) result[0] = multiply(in, result[0], element);
-      return result;
+      return joined(operands, in.attrs.integer(Attr::Axis), position);
+    case Op::ReduceProd: {
+      Dim product = 1;
+      for (const Dim element : operands[0].flat()) product = multiply(in, product, element);
+      return length(in.results[0]) == 1 ? product : kUnknownDim;
+    }
     case Op::Gather:
-      return gathered(in);
+      return gathered(in, operands, position);
     case Op::Slice:
-      return sliced(in, count);
+      return sliced(in, operands[0], position);
     default:
-      return std::nullopt;
+      return kUnknownDim;
   }
 }
 
@@ -152,20 +185,27 @@ std::optional<Dims> follow(const Inference& in, int64_t count) {
 
 bool tracks_elements(const TensorType& type) {
   if (type.dtype != DType::Int64 && type.dtype != DType::Int32 && type.dtype != DType::Bool) return false;
-  return type.rank() <= 1 && type.is_static() && length(type) <= kMaxTrackedElements;
+  return type.is_static() && length(type) <= kMaxTrackedElements;
 }
 
 std::optional<Dims> infer_elements(Inference& in) {
-  if (!in.node.regions.empty() || !tracks_elements(in.results[0])) return std::nullopt;
-  const int64_t count = length(in.results[0]);
-  std::optional<Dims> elements = follow(in, count);
-  if (!elements || static_cast<int64_t>(elements->size()) != count) return std::nullopt;
-  for (Dim& element : *elements) {
-    if (in.results[0].dtype == DType::Int32 && element.factor != static_cast<int32_t>(element.factor)) {
-      element = kUnknownDim;
-    }
+  const TensorType& type = in.results[0];
+  if (!in.node.regions.empty() || !tracks_elements(type)) return std::nullopt;
+  Operands operands;
+  for (size_t i = 0; in.node.op != Op::Shape && i < in.node.data_operands().size(); ++i) {
+    if (!tracks_elements(in.type(i))) return std::nullopt;
+    operands.emplace_back(in, i);
   }
-  if (std::count(elements->begin(), elements->end(), kUnknownDim) == count) return std::nullopt;
+  Dims elements;
+  Ints position(type.rank(), 0);
+  for (int64_t flat = 0; flat < length(type); ++flat) {
+    const Dim element = element_at(in, operands, position, flat);
+    const bool wraps = type.dtype == DType::Int32 && element.factor != static_cast<int32_t>(element.factor);
+    elements.push_back(wraps ? kUnknownDim : element);
+    for (size_t axis = type.rank(); axis-- > 0 && ++position[axis] == type.dims[axis].value();)
+      position[axis] = 0;
+  }
+  if (std::count(elements.begin(), elements.end(), kUnknownDim) == length(type)) return std::nullopt;
   return elements;
 }
 

@@ -57,6 +57,14 @@ void shape(Inference& in) {
   in.result(DType::Int64, {Dim(end - start)});
 }
 
+void assume(Inference& in) {
+  const Dim found = in.extents(0, 1)[0];
+  const Dim expected = in.extents(1, 1)[0];
+  if (found.is_static() && expected.is_static() && found != expected)
+    fail(ErrorKind::Shape, in.attrs.text(Attr::Reason), " [found ", found.value(), "]");
+  in.result(DType::Int64, {Dim(1)});
+}
+
 void iota(Inference& in) { in.result(DType::Int64, as_dims(in, in.extents(0, 1))); }
 
 void reshape(Inference& in) {

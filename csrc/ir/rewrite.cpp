@@ -73,7 +73,7 @@ void GraphCopier::copy_outputs() {
 
 namespace {
 
-// The indices of the nodes from `first` to `end - 1` that the values need, in order.
+// The indices of the nodes from `first` to `end - 1` that the values and open assumptions need, in order.
 std::vector<size_t> needed_nodes(const Graph& graph, size_t first, size_t end,
                                  std::span<const ValueId> values) {
   std::vector<bool> needed(end - first);
@@ -86,7 +86,7 @@ std::vector<size_t> needed_nodes(const Graph& graph, size_t first, size_t end,
   need(values);
   std::vector<size_t> indices;
   for (size_t i = end; i-- > first;) {
-    if (!needed[i - first]) continue;
+    if (!needed[i - first] && !graph.is_open_assumption(graph.nodes()[i])) continue;
     need(graph.nodes()[i].operands);
     indices.push_back(i);
   }

@@ -20,19 +20,6 @@ TensorData plain(const TensorData& data) {
   return data.is_dense() && data.is_aligned() ? data : dense_copy(data);
 }
 
-std::optional<TensorData> from_known_elements(const Graph& graph, ValueId value) {
-  const std::optional<Dims> elements = graph.known_elements(value);
-  if (!elements ||
-      !std::all_of(elements->begin(), elements->end(), [](Dim dim) { return dim.is_static(); })) {
-    return std::nullopt;
-  }
-  TensorData data = TensorData::allocate(graph.dtype(value), graph.shape(value));
-  for (size_t i = 0; i < elements->size(); ++i) {
-    store_int64(data.dtype, data.address() + i * itemsize(data.dtype), (*elements)[i].value());
-  }
-  return data;
-}
-
 // A reshape, transpose or slice of a constant, as a view of it.
 std::optional<TensorData> as_view(const Graph& graph, const Node& node) {
   if (node.op != Op::Reshape && node.op != Op::Transpose && node.op != Op::Slice) return std::nullopt;
@@ -118,6 +105,19 @@ std::vector<TensorData> interpret_control(const Node& node, std::vector<TensorDa
 }
 
 }  // namespace
+
+std::optional<TensorData> from_known_elements(const Graph& graph, ValueId value) {
+  const std::optional<Dims> elements = graph.known_elements(value);
+  if (!elements ||
+      !std::all_of(elements->begin(), elements->end(), [](Dim dim) { return dim.is_static(); })) {
+    return std::nullopt;
+  }
+  TensorData data = TensorData::allocate(graph.dtype(value), graph.shape(value));
+  for (size_t i = 0; i < elements->size(); ++i) {
+    store_int64(data.dtype, data.address() + i * itemsize(data.dtype), (*elements)[i].value());
+  }
+  return data;
+}
 
 ValueId fold(Graph& graph, const Node& node, Folding folding) {
   if (!graph.type(node.result()).is_static()) return kNoValue;

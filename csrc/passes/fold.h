@@ -1,6 +1,7 @@
 // Computing on the host, with the plain evaluator, what depends on constants alone.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -13,6 +14,9 @@ enum class Folding : uint8_t {
   Weights,  // also large ones, unless they would take more memory than their operands
   Always,   // the value is needed now, so errors are raised too
 };
+
+// The value, when type inference has followed all of its elements.
+std::optional<TensorData> from_known_elements(const Graph& graph, ValueId value);
 
 // The node's result as a constant, or `kNoValue`.
 ValueId fold(Graph& graph, const Node& node, Folding folding);

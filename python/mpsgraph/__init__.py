@@ -47,9 +47,9 @@ from ._core import (
     uint32,
     uint64,
 )
-from ._executable import Executable, compile
+from ._executable import Executable
 from ._graph import Graph
-from ._load import load, parse
+from ._load import compile, load, parse
 from ._tensor import Tensor
 from ._weights import load_weights
 

@@ -28,7 +28,7 @@ Results = dict[str, TensorData]
 _core.set_package_folders([os.fsencode(folder) for folder in sys.path if os.path.isabs(folder)])
 
 # In the order of the native `Structure`.
-_DICT, _LIST, _TUPLE, _SINGLE = range(4)
+DICT, LIST, TUPLE, SINGLE = range(4)
 
 _DEFAULT_OPTIONS: dict[str, Any] = {
     "device": None,
@@ -70,7 +70,7 @@ def _count(name: str, value: Any) -> int:
     return operator.index(value)
 
 
-def _checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
+def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
     for name in options.keys() - _DEFAULT_OPTIONS.keys():
         raise DTypeError(f"there is no option {name!r}; the options are {', '.join(_DEFAULT_OPTIONS)}")
     checked = _DEFAULT_OPTIONS | {name: value for name, value in options.items() if value is not None}
@@ -98,7 +98,7 @@ class Executable(_core.Executable):
     ):
         if not isinstance(graph, Graph) or not isinstance(options, Mapping):
             raise DTypeError("an Executable comes from mg.compile or graph.compile")
-        self._options = _checked_options(options)
+        self._options = checked_options(options)
         self._structure = structure
         strict = bool(self._options["strict"])
         native_options = self._options | {"threads": self._options["threads"] or 0, "strict": strict}
@@ -290,31 +290,13 @@ def compile_graph(
 ) -> Executable:
     """`outputs` are tensors of this graph; None stands for `graph.outputs`."""
     if outputs is None:
-        return _recompile(graph, _DICT, options)
+        return _recompile(graph, DICT, options)
     if isinstance(outputs, Mapping):
         if not all(isinstance(name, str) for name in outputs):
             raise DTypeError(f"the names of outputs must be strings, not {list(outputs)}")
-        return Executable(graph, {name: tensor._id for name, tensor in outputs.items()}, _DICT, options)
-    structure = _SINGLE if isinstance(outputs, Tensor) else _TUPLE if isinstance(outputs, tuple) else _LIST
+        return Executable(graph, {name: tensor._id for name, tensor in outputs.items()}, DICT, options)
+    structure = SINGLE if isinstance(outputs, Tensor) else TUPLE if isinstance(outputs, tuple) else LIST
     tensors = [outputs] if isinstance(outputs, Tensor) else outputs
     return Executable(
         graph, {f"output{i}": tensor._id for i, tensor in enumerate(tensors)}, structure, options
     )
-
-
-def compile(graph_or_path: Graph | str | os.PathLike[str], **options: Any) -> Executable:
-    """Compiles a graph's outputs, or a model in any form that `mg.load` reads.
-
-    Options:
-        device: a `Device` or its name; by default the best one.
-        threads: for the CPU; by default MPSGRAPH_THREADS, OMP_NUM_THREADS, or the cores that may be used.
-        precision: "float16" or "bfloat16", to run float32 products, and what follows them, in that dtype.
-        max_specializations: how many sets of input shapes stay compiled (64).
-        max_in_flight: how many submitted runs the device works on at once (2).
-        strict: refuse feeds and `out` arrays that would need a copy.
-    """
-    from ._load import load
-
-    _checked_options(options)  # before what may be a long download
-    graph = graph_or_path if isinstance(graph_or_path, Graph) else load(graph_or_path)
-    return graph.compile(**options)

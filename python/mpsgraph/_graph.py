@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _core
+from ._cases import Case
 from ._core import DTypeError, Error, ShapeError, TensorData
 from ._files import checked_path
 from ._memory import reporting_memory
@@ -90,6 +91,8 @@ class Graph:
         # A free graph holds only constants, so its tensors can be copied into any graph that they meet.
         self._is_free = False
         self._open_regions = 0
+        # Set by an importer that had to assume a rank.
+        self._case: Case[Graph] | None = None
         self._input_names: set[str] = set()
         self._serial_number = next(_serial_numbers)
         # Weak, because a cycle would keep the weights alive until the next collection.

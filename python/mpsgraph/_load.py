@@ -1,15 +1,18 @@
-"""`load` and `parse`: from a file or text in any format to a graph."""
+"""`load`, `parse` and `compile`: from a file or text in any format to a graph or an executable."""
 
 from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import Any
 
 from . import _core
 from ._core import FormatError
+from ._executable import Executable, checked_options
 from ._files import Format, checked_path, identify
 from ._graph import Graph
 from ._hub import download, is_hub_url
+from ._reconverting import compile_model
 from ._tensor import is_true
 
 
@@ -36,6 +39,23 @@ def load(path: str | os.PathLike[str], *, mmap: bool = True) -> Graph:
             f"download {location} first; the only URLs that load takes are hf://OWNER/REPO/FILE"
         )
     return _load_file(download(location) if is_hub_url(location) else Path(location), is_true(mmap))
+
+
+def compile(graph_or_path: Graph | str | os.PathLike[str], **options: Any) -> Executable:
+    """Compiles a graph's outputs, or a model in any form that `mg.load` reads.
+
+    Options:
+        device: a `Device` or its name; by default the best one.
+        threads: for the CPU; by default MPSGRAPH_THREADS, OMP_NUM_THREADS, or the cores that may be used.
+        precision: "float16" or "bfloat16", to run float32 products, and what follows them, in that dtype.
+        max_specializations: how many sets of input shapes stay compiled (64).
+        max_in_flight: how many submitted runs the device works on at once (2).
+        strict: refuse feeds and `out` arrays that would need a copy.
+    """
+    checked_options(options)  # before what may be a long download
+    if isinstance(graph_or_path, Graph):
+        return graph_or_path.compile(**options)
+    return compile_model(load(graph_or_path), **options)
 
 
 def _load_file(path: Path, mmap: bool) -> Graph:

@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ._cases import current_case
 from ._core import Error
 from ._graph import Graph
-from ._tensor import Axes, DTypeLike, Operand, Shape, Tensor, build, build_list, imported_node, refusal
+from ._tensor import (
+    Axes,
+    DTypeLike,
+    Operand,
+    Shape,
+    Tensor,
+    build,
+    build_list,
+    current_source,
+    imported_node,
+    refusal,
+)
 
 # Those before each spatial axis and then those after, or "valid", "same_upper" or "same_lower".
 Pads: TypeAlias = Axes | str | None
@@ -24,6 +36,8 @@ _PADDINGS = {"valid": 0, "same_upper": 1, "same_lower": 2}
 @contextmanager
 def source(text: str) -> Iterator[None]:
     """Names the node being imported in errors, in place of a Python line."""
+    if case := current_case.get():
+        case.nodes_converted += 1
     token = imported_node.set(text)
     try:
         yield
@@ -47,15 +61,67 @@ def known_elements(x: Tensor) -> list[int | Symbol | None] | None:
 
 
 def constant_value(x: Tensor) -> NDArray[Any] | None:
-    """The value of a constant, or of shape arithmetic whose elements are all known."""
+    """The value of a constant, or of a short tensor that follows from constants and static shapes."""
     array = x._graph._native.constant(x._id)
     if array is not None:
         array.flags.writeable = False
-        return array
-    elements = known_elements(x)
-    if elements is None or not all(isinstance(element, int) for element in elements):
-        return None
-    return np.array(elements, x.dtype.dtype).reshape([-1] * x.ndim)
+    return array
+
+
+class Question:
+    """An integer or a bool that decides a rank, though only a run may know it. See `_cases`.
+
+    `answers` lists what it may be, the likeliest first; a dict also gives the words for each.
+    """
+
+    def __init__(self, value: Tensor, subject: str, answers: Sequence[int] | Mapping[int, str]) -> None:
+        self._value, self._subject, self._answers = value, subject, answers
+        self._source = current_source().decode()
+        self._text = f"{subject} at {self._source}"
+        self._case = current_case.get()
+        (symbol,) = known_elements(value) or [None]
+        if self._case and isinstance(symbol, tuple):
+            self._text = self._case.by_symbol.setdefault(symbol, self._text)
+
+    @property
+    def is_answered(self) -> bool:
+        case = self._case
+        return case is not None and (self._text in case.answers or self._text in case.given)
+
+    def offer(self) -> None:
+        """Says that the conversion, which is failing, might succeed with an answer to this question."""
+        if self._case:
+            self._case.last_resorts[self._text] = list(self._answers)
+
+    def assume(self) -> int:
+        """The answer to convert for. The graph checks it on every run that comes this way."""
+        answer = next(iter(self._answers))
+        if case := self._case:
+            answer = case.answers.setdefault(self._text, case.given.get(self._text, answer))
+            case.alternatives[self._text] = [other for other in self._answers if other != answer]
+        words = self._answers[answer] if isinstance(self._answers, Mapping) else answer
+        reason = (
+            f"the graph was converted for the case that {self._subject} is {words}, and this feed is another "
+            "case; mg.compile(path) and InferenceSession convert the model again for each"
+        )
+        if self._case:
+            self._case.checks[reason, self._source] = self._text
+        primitive("assume", [self._value.astype("int64").reshape(1), [answer]], reason=reason)
+        return answer
+
+
+def assume(value: int | Tensor, subject: str, answers: Sequence[int] | Mapping[int, str]) -> int:
+    """A one-element tensor's value, if it is known; else the answer that a `Question` takes."""
+    if not isinstance(value, Tensor):
+        return int(value)
+    known = constant_value(value)
+    return Question(value, subject, answers).assume() if known is None else int(known.item())
+
+
+def unit_axes(x: Tensor) -> list[int]:
+    """The axes of extent 1. Another case is converted for a symbolic extent that turns out to be 1."""
+    words = {0: "not 1", 1: "1"}
+    return [axis for axis, n in enumerate(extents(x)) if assume(n == 1, f"the extent of axis {axis}", words)]
 
 
 def extent(x: Tensor, axis: int) -> int | Tensor:

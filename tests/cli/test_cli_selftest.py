@@ -30,7 +30,7 @@ def selftest(tmp_path):
 def test_every_op_that_a_device_receives_has_a_case(cases):
     covered = {case.split("/")[1] for case in cases if case.startswith(("op/", "size/"))}
     on_devices = {name for name, kind, *_ in _core.op_table() if kind.lower() != "control"}
-    assert on_devices - covered == {"shape", "check_index"}
+    assert on_devices - covered == {"shape", "assume", "check_index"}
 
 
 def test_the_cases_that_the_metal_page_names_exist(cases):

@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 
 import mpsgraph.onnx
+from mpsgraph._reconverting import compile_model
 
 _TYPES = "BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 FLOAT16 BFLOAT16 FLOAT DOUBLE"
 _ELEMENT_TYPES = {getattr(onnx.TensorProto, name) for name in _TYPES.split()}
@@ -106,7 +107,7 @@ def _check_values(case, actual, expected):
 def check(case, device):
     graph = mpsgraph.onnx.from_proto(onnx.load_from_string(case.model))
     feeds = dict(zip(graph.inputs, case.inputs, strict=True))
-    with graph.compile(device=device) as executable:
+    with compile_model(graph, device=device) as executable:
         results = [np.asarray(result) for result in executable.run(feeds).values()]
         assert [(y.dtype, y.shape) for y in results] == [(y.dtype, y.shape) for y in case.outputs]
         if case.name.startswith("test_bernoulli"):

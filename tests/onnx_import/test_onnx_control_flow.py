@@ -3,7 +3,6 @@ import pytest
 from onnx_models import assert_matches_reference, floats, ints, parse, run
 
 import mpsgraph as mg
-import mpsgraph.onnx
 
 
 def counts(*values):
@@ -34,9 +33,10 @@ def test_a_known_condition_picks_its_branch_even_of_another_rank():
     assert run(parse(SQUEEZE_IF_ONE % 2), {"x": floats(2, 3)})[0].shape == (2, 3)
 
 
-def test_a_rank_that_depends_on_the_feed_is_refused():
-    with pytest.raises(mg.UnsupportedError, match="rank"):
-        mpsgraph.onnx.from_proto(parse(SQUEEZE_IF_ONE % "rows"))
+def test_a_graph_takes_the_first_of_two_branches_that_differ_in_rank():
+    assert run(parse(SQUEEZE_IF_ONE % "n"), {"x": floats(1, 3)})[0].shape == (3,)
+    with pytest.raises(mg.ShapeError, match="its condition is true"):
+        run(parse(SQUEEZE_IF_ONE % "n"), {"x": floats(2, 3)})
 
 
 def test_a_counted_loop_stacks_its_scan_outputs(device):

@@ -5,7 +5,7 @@ import onnx
 import onnxruntime
 import pytest
 from onnx import helper
-from onnx_models import floats, parse
+from onnx_models import floats, parse, reference
 
 import mpsgraph as mg
 import mpsgraph.onnx as ort
@@ -70,6 +70,37 @@ def test_an_input_without_a_rank_takes_it_from_the_feed():
         np.testing.assert_array_equal(session.run(None, {"x": x})[0], x.T)
     with pytest.raises(mg.UnsupportedError, match="rank"):
         ort.from_proto(model)
+
+
+def test_a_scalar_may_be_fed_as_one_element():
+    model = parse("main (float[2] x, float k) => (y, z) { y = Mul(x, k)  z = Neg(k) }")
+    session = ort.InferenceSession(model.SerializeToString())
+    for k in (np.array(3, np.float32), np.float32([3]), np.float32([[3]])):
+        feeds = {"x": X[0], "k": k}
+        for actual, expected in zip(session.run(None, feeds), reference(model, feeds), strict=True):
+            np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+@pytest.mark.parametrize("external", [False, True])
+@pytest.mark.parametrize("shape", ["[1, 2048]", "[]"])
+def test_a_session_keeps_its_weights_when_their_file_is_rewritten(tmp_path, device, external, shape):
+    model, weight = parse(f"main (float{shape} x) => (y) {{ y = Add(x, w) }}"), floats(2048)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=external, location="m.data")
+    session = ort.InferenceSession(tmp_path / "m.onnx", providers=[device])
+    for file in tmp_path.iterdir():
+        file.write_bytes(bytes(16))
+    np.testing.assert_array_equal(session.run(None, {"x": weight[None]})[0], 2 * weight[None])
+
+
+def test_a_cpu_session_looks_for_no_other_device(model, monkeypatch):
+    asked, device = [], mg.Device
+    monkeypatch.setattr(mg, "Device", lambda name: asked.append(name) or device(name))
+    monkeypatch.delattr(mg, "devices")
+    monkeypatch.delattr(mg, "default_device")
+    providers = ["CPUExecutionProvider", "CUDAExecutionProvider"]
+    ort.InferenceSession(model.SerializeToString(), providers=providers).run(None, {"x": X})
+    assert {name.partition(":")[0] for name in asked} == {"cpu"}
 
 
 def test_dimensions_of_one_name_may_differ_in_a_session():

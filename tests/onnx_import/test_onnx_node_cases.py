@@ -8,7 +8,7 @@ from node_cases import refusals_on
 import mpsgraph as mg
 
 # Lower these as cases come to pass. Never raise them.
-MOST_REFUSALS = {"cpu": 10, "metal": 138, "cuda": 10}
+MOST_REFUSALS = {"cpu": 9, "metal": 137, "cuda": 9}
 CASE_COUNT = 1987
 SHARDS = 8
 

@@ -20,7 +20,8 @@ void collect_refusals(const Graph& graph, const Device& device, std::vector<std:
   for (const Node& node : graph.nodes()) {
     for (const GraphPtr& region : node.regions) collect_refusals(*region, device, refusals);
     const OpKind kind = info(node.op).kind;
-    if (kind == OpKind::Control || kind == OpKind::Fused || node.op == Op::Shape || node.op == Op::CheckIndex)
+    if (kind == OpKind::Control || kind == OpKind::Fused || node.op == Op::Shape || node.op == Op::Assume ||
+        node.op == Op::CheckIndex)
       continue;
     const std::string reason = device.why_unsupported(graph, node);
     if (!reason.empty()) refusals.push_back(Graph::describe(node) + ": " + reason);

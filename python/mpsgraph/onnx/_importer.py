@@ -21,6 +21,8 @@ OLDEST_OPSET, NEWEST_OPSET = 7, 29
 MAX_NESTING = 32
 # Functions that call functions can expand exponentially.
 MAX_NODES = 2_000_000
+_SHAPE_DTYPES = (mg.int64, mg.int32, mg.bool)
+_MAX_FOLDED = 256
 
 _A = AttributeProto
 _ATTRIBUTE_READERS: dict[int, Callable[[AttributeProto], Any]] = {
@@ -57,7 +59,7 @@ class _AlreadyRefusedError(Exception):
     """Unwinds from a body whose results depend on a refused node."""
 
 
-class _LocatedFormatError(Exception):
+class InvalidNodeError(Exception):
     """Carries a message that already names its node through the enclosing nodes."""
 
 
@@ -88,10 +90,10 @@ def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
     return (attribute.g for attribute in node.attribute if attribute.type == _A.GRAPH)
 
 
-def _names_read(node: NodeProto) -> set[str]:
+def names_read(node: NodeProto) -> set[str]:
     names = set(node.input)
     for graph in subgraphs(node):
-        inner = {output.name for output in graph.output}.union(*map(_names_read, graph.node))
+        inner = {output.name for output in graph.output}.union(*map(names_read, graph.node))
         inner.difference_update(*(member.output for member in graph.node))
         names |= inner - {value.name for values in (graph.input, graph.initializer) for value in values}
     return names - {""}
@@ -101,7 +103,7 @@ def _in_dependency_order(nodes: Sequence[NodeProto]) -> list[NodeProto]:
     producers = {name: index for index, node in enumerate(nodes) for name in node.output}
     waiting, users = [], [list[int]() for _ in nodes]
     for index, node in enumerate(nodes):
-        needed = {producers[name] for name in _names_read(node) if name in producers}
+        needed = {producers[name] for name in names_read(node) if name in producers}
         waiting.append(len(needed))
         for producer in needed:
             users[producer].append(index)
@@ -161,6 +163,14 @@ class Node:
 
     def wants(self, output: int) -> bool:
         return output < self.output_count and bool(self.proto.output[output])
+
+    def declared_rank(self) -> int | None:
+        """Of the first output. It is only a hint, as files are often wrong about it."""
+        graph = self.importer.main_graph
+        for value in (*graph.output, *graph.value_info):
+            if value.name == self.proto.output[0] and value.type.tensor_type.HasField("shape"):
+                return len(value.type.tensor_type.shape.dim)
+        return None
 
     def inputs(self) -> list[Any]:
         return [self.scope.values[name] if name else None for name in self.proto.input]
@@ -248,9 +258,21 @@ def _type_proto(value: Value | None) -> onnx.TypeProto:
     return onnx.helper.make_tensor_type_proto(ELEMENT_TYPES[value.dtype], value.shape)
 
 
+def _folded(value: Value) -> Value:
+    """Integers that follow from constants, as a constant, so that the shapes which they decide are static."""
+    if not isinstance(value, Tensor) or value.dtype not in _SHAPE_DTYPES:
+        return value
+    elements = _ops.known_elements(value)
+    if elements is not None and None not in elements:
+        return value
+    known = _ops.constant_value(value)
+    return value if known is None or known.size > _MAX_FOLDED else value.graph.constant(known)
+
+
 class Importer:
     def __init__(self, model: onnx.ModelProto, reader: TensorReader) -> None:
         self.graph = mg.Graph()
+        self.main_graph = model.graph
         self.reader = reader
         self.functions: dict[tuple[str, str, str], FunctionProto] = {
             (_domain(f.domain), f.name, f.overload): f for f in model.functions
@@ -291,14 +313,14 @@ class Importer:
             return self.run_body(graph.node, [value.name for value in graph.output], scope)
         except _AlreadyRefusedError:
             return []
-        except _LocatedFormatError as error:
+        except InvalidNodeError as error:
             raise FormatError(str(error)) from error.__cause__
 
     def run_body(self, nodes: Sequence[NodeProto], outputs: Iterable[str], scope: Scope) -> list[Any]:
         values = scope.values
         for index, proto in enumerate(nodes):
             # Sorting costs as much as converting, and few files need it.
-            if not all(name in values for name in _names_read(proto)):
+            if not all(name in values for name in names_read(proto)):
                 for later in _in_dependency_order(nodes[index:]):
                     self._add(Node(self, later, scope))
                 break
@@ -327,8 +349,8 @@ class Importer:
                     continue
                 if index >= len(results) or results[index] is None:
                     raise UnsupportedError(f"output {index} is not supported")
-                values[name] = results[index]
-                self._producers.setdefault(id(results[index]), (results[index], node.proto, node.scope))
+                values[name] = result = _folded(results[index])
+                self._producers.setdefault(id(result), (result, node.proto, node.scope))
         except (UnsupportedError, _AlreadyRefusedError) as error:
             if isinstance(error, UnsupportedError):
                 self.refusals[node.label] = str(error)
@@ -338,7 +360,7 @@ class Importer:
             raise mg.OutOfMemoryError(f"{node.label}: {error}") from None
         except _CONTRACT_ERRORS as error:
             reason = str(error).replace(f" (at {node.label})", "")
-            raise _LocatedFormatError(f"{node.label} is invalid: {reason}") from error
+            raise InvalidNodeError(f"{node.label} is invalid: {reason}") from error
 
     def _route(self, node: Node) -> Converter | FunctionProto | None:
         """What converts the node, None being ONNX's own definition. Raises if nothing does."""

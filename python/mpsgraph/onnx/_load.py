@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
 import onnx
@@ -11,6 +13,7 @@ import onnx
 import mpsgraph as mg
 from mpsgraph import FormatError, UnsupportedError
 from mpsgraph._files import checked_path, describe_foreign, read_file, relative_location, reporting_path
+from mpsgraph._reconverting import convert_model
 from mpsgraph.onnx import _converters  # noqa: F401  (fills the registry)
 from mpsgraph.onnx._importer import Importer, Refused, Scope, opsets_of, subgraphs
 from mpsgraph.onnx._tensors import TensorReader, dtype_of, external_fields
@@ -45,14 +48,24 @@ def from_proto(model: onnx.ModelProto, base_dir: str | os.PathLike[str] | None =
 def external_files(path: str | os.PathLike[str]) -> list[str]:
     """The files in which a model keeps weights, relative to its folder."""
     model, _ = open_model(Path(path))
-    external = (tensor for tensor in _tensors(model.graph) if tensor.data_location == tensor.EXTERNAL)
-    locations = {external_fields(tensor)["location"] for tensor in external} - {OWN_BYTES}
-    return sorted({str(relative_location(location)) for location in locations})
+    return sorted({str(relative_location(location)) for location in external_locations(model)})
+
+
+def external_locations(model: onnx.ModelProto) -> set[str]:
+    tensors = itertools.chain(_tensors(model.graph), *(_node_tensors(f.node) for f in model.functions))
+    external = (tensor for tensor in tensors if tensor.data_location == tensor.EXTERNAL)
+    return {external_fields(tensor)["location"] for tensor in external} - {OWN_BYTES}
 
 
 def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
     yield from graph.initializer
-    for node in graph.node:
+    for sparse in graph.sparse_initializer:
+        yield from (sparse.values, sparse.indices)
+    yield from _node_tensors(graph.node)
+
+
+def _node_tensors(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:
+    for node in nodes:
         yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
         for body in subgraphs(node):
             yield from _tensors(body)
@@ -95,7 +108,9 @@ def _placeholder(graph: mg.Graph, value: onnx.ValueInfoProto, rank: int | None) 
         raise UnsupportedError(f"inputs must be tensors, not of {kind.replace('_', ' ')}")
     dtype = dtype_of(value.type.tensor_type.elem_type)
     shape = declared_shape(value)
-    if rank is not None:
+    if rank and shape == []:
+        shape = [1] * rank
+    elif rank is not None:
         shape = [None] * rank if shape is None else [dim if isinstance(dim, int) else None for dim in shape]
     if shape is None:
         raise UnsupportedError(
@@ -109,13 +124,19 @@ def convert(model: onnx.ModelProto, reader: TensorReader, ranks: Mapping[str, in
     """Converts a model.
 
     The inputs in `ranks` are fed even if they have an initialiser, ignore their dimensions' names, and take
-    that rank if they declare none.
+    that rank if they declare none, or are declared as scalars.
     """
     if not model.HasField("graph") or not model.graph.output:
         raise FormatError("not a valid ONNX model: it has no graph, or no outputs")
     if not model.opset_import and model.ir_version >= 3:
         raise FormatError("the ONNX model is truncated or damaged: it names no opset")
-    ranks = ranks or {}
+    graph = convert_model(partial(_convert_case, model, reader, ranks or {}))
+    if graph._case:
+        reader.open_files(external_locations(model))
+    return graph
+
+
+def _convert_case(model: onnx.ModelProto, reader: TensorReader, ranks: Mapping[str, int]) -> mg.Graph:
     importer = Importer(model, reader)
     scope = Scope({}, opsets_of(model))
     try:

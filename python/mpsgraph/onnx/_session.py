@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 
 import mpsgraph as mg
 from mpsgraph._files import checked_path
-from mpsgraph.onnx._load import convert, declared_shape, fed_inputs, open_model
+from mpsgraph._reconverting import compile_model
+from mpsgraph.onnx._load import convert, declared_shape, external_locations, fed_inputs, open_model
 from mpsgraph.onnx._tensors import ELEMENT_TYPES, TensorReader, type_name
 
 _PROVIDERS = {
@@ -107,6 +108,15 @@ def _listed(values: Sequence[_T] | None, role: str) -> list[_T]:
     return [] if values is None else list(values)
 
 
+def _is_present(kind: str) -> bool:
+    """Looks for this kind alone: looking for a GPU starts its driver, which a forked child cannot use."""
+    try:
+        mg.Device(kind)
+    except mg.DeviceError:
+        return False
+    return True
+
+
 def _choose_device(
     providers: Sequence[Provider] | None, provider_options: Sequence[Mapping[str, Any]] | None
 ) -> mg.Device:
@@ -115,11 +125,10 @@ def _choose_device(
         return mg.default_device()
     if settings and len(settings) != len(providers):
         raise mg.ShapeError(f"there are {len(providers)} providers, but options for {len(settings)}")
-    present = {_kind(device) for device in mg.devices()}
     for provider, given in zip(providers, settings or [{}] * len(providers), strict=True):
         match (provider, given) if isinstance(provider, str) else provider:
             case [str(name), Mapping() as options]:
-                if (kind := _DEVICES.get(name, name)) in present:
+                if (kind := _DEVICES.get(name, name)) in _PROVIDERS and _is_present(kind):
                     return mg.Device(f"{kind}:{options.get('device_id', 0)}")
             case _:
                 raise mg.DTypeError(f"a provider is a name with a dict of options, unlike {provider!r}")
@@ -142,8 +151,9 @@ def _node_arg(value: onnx.ValueInfoProto) -> NodeArg:
 class Runner:
     """Runs a model as ONNX runtimes do, where a graph alone cannot.
 
-    An input that declares no rank takes it from the feed, a feed may replace an initialiser that is listed
-    as an input, and dimensions of one name may differ. Each such variant is converted when it is first fed.
+    An input that declares no rank takes it from the feed, a scalar may be fed as one element of any rank, a
+    feed may replace an initialiser that is listed as an input, and dimensions of one name may differ. Each
+    such variant is converted when it is first fed.
     """
 
     def __init__(self, model: onnx.ModelProto, reader: TensorReader, **options: Any) -> None:
@@ -151,6 +161,7 @@ class Runner:
             raise mg.DTypeError(f"expected an onnx.ModelProto, not {type(model).__name__}")
         self.model = model
         self.inputs = fed_inputs(model.graph)
+        reader.open_files(external_locations(model))
         self._reader = reader
         self._options = options
         self._rankless = [
@@ -159,6 +170,7 @@ class Runner:
             if value.type.HasField("tensor_type") and declared_shape(value) is None
         ]
         self._dims = {value.name: declared_shape(value) or [] for value in self.inputs}
+        self._scalars = [value.name for value in self.inputs if declared_shape(value) == []]
         required = {value.name for value in self.inputs}
         self.overridable = [value for value in model.graph.input if value.name not in required]
         self._open_names = self._rankless + [value.name for value in self.overridable]
@@ -172,6 +184,7 @@ class Runner:
         ranks = {name: _rank(name, feeds[name]) for name in self._open_names if name in feeds}
         if missing := [name for name in self._rankless if name not in feeds]:
             raise mg.ShapeError(f"missing inputs {missing}")
+        ranks |= {name: rank for name in self._scalars if (rank := _rank(name, feeds.get(name)))}
         if self._names_conflict(feeds):
             ranks |= {name: _rank(name, feeds[name]) for name in self._dims if name in feeds}
         executable = self._variant(ranks) if ranks or self.plain is None else self.plain
@@ -186,7 +199,7 @@ class Runner:
         return False
 
     def _compile(self, ranks: Mapping[str, int]) -> mg.Executable:
-        return convert(self.model, self._reader, ranks).compile(**self._options)
+        return compile_model(convert(self.model, self._reader, ranks), **self._options)
 
     def _variant(self, ranks: Mapping[str, int]) -> mg.Executable:
         key = tuple(ranks.items())
@@ -213,7 +226,8 @@ class InferenceSession:
         self._options = sess_options or SessionOptions()
         self._device = _choose_device(providers, provider_options)
         source = path_or_bytes if isinstance(path_or_bytes, bytes) else Path(checked_path(path_or_bytes))
-        model, reader = open_model(source)
+        # Scripts save over the file that they loaded, which would change mapped weights or end the process.
+        model, reader = open_model(source, mmap=False)
         threads = operator.index(self._options.intra_op_num_threads) or None
         self._runner = Runner(model, reader, device=self._device, threads=threads)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -55,14 +56,34 @@ def external_fields(tensor: onnx.TensorProto) -> dict[str, str]:
 
 
 class TensorReader:
+    """Holds a model's bytes and its opened files, for as long as the model may be converted again."""
+
     def __init__(self, folder: Path | None, own_bytes: memoryview | None = None, mmap: bool = True) -> None:
         self._folder = folder
         self._mmap = mmap
         self._files = {} if own_bytes is None else {OWN_BYTES: own_bytes}
+        # Conversions share each weight, and so also what a device derives from it.
+        self._weights: dict[bytes, mg.Tensor] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TensorReader, (None,), {location: bytes(data) for location, data in self._files.items()}
+
+    def __setstate__(self, files: dict[str, bytes]) -> None:
+        self._files = {location: memoryview(data) for location, data in files.items()}
+
+    def open_files(self, locations: Iterable[str]) -> None:
+        """Opens them now, as they may be gone or changed when a later conversion needs them."""
+        for location in locations:
+            self._file(location)
 
     def constant(self, graph: mg.Graph, tensor: onnx.TensorProto) -> mg.Tensor | Narrow:
         if tensor.data_type not in NARROW_BITS:
-            return graph.constant(self.array(tensor))
+            if tensor.data_location != _T.EXTERNAL:
+                return graph.constant(self.array(tensor))
+            place = tensor.SerializeToString()
+            if place not in self._weights:
+                self._weights[place] = mg.Graph._free().constant(self.array(tensor))
+            return graph._own(self._weights[place])
         shape = _shape(tensor)
         nbytes = -(-math.prod(shape) * NARROW_BITS[tensor.data_type] // 8)
         packed = self._raw(tensor, nbytes)
@@ -107,9 +128,7 @@ class TensorReader:
     def _external(self, tensor: onnx.TensorProto, nbytes: int) -> memoryview:
         fields = external_fields(tensor)
         location = fields["location"]
-        if location not in self._files:
-            self._files[location] = read_file(self._find(location), self._mmap)
-        data = self._files[location]
+        data = self._file(location)
         try:
             offset, length = int(fields.get("offset") or 0), int(fields.get("length") or nbytes)
         except ValueError:
@@ -127,6 +146,11 @@ class TensorReader:
                 f"the model keeps weights in {location!r}: load it by path, or give from_proto a base_dir"
             )
         return resolve_inside(self._folder, location)
+
+    def _file(self, location: str) -> memoryview:
+        if location not in self._files:
+            self._files[location] = read_file(self._find(location), self._mmap)
+        return self._files[location]
 
 
 def _shape(tensor: onnx.TensorProto) -> tuple[int, ...]:

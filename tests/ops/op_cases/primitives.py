@@ -173,6 +173,15 @@ CASES = [
             lambda f, a: [f.max_pool3d(a, 2), f.avg_pool3d(a, 2, 2, 1, count_include_pad=False)]
         ),
     ),
+    case(
+        "assume",
+        lambda _, a: _ops.primitive(
+            "assume", [(a[:1, :1] != a[:1, :1]).reshape(1).astype("int64"), [0]], reason="NaN"
+        ),
+        x(2, 3),
+        dtypes=ONE,
+        reference=lambda a: np.zeros(1, np.int64),
+    ),
     quantized_linear(4),
     quantized_linear(8),
     case(

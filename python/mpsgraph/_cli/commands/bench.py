@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 import mpsgraph as mg
+from mpsgraph._reconverting import compile_model
 
 from .. import feeds, options, report
 from ..report import spell_seconds
@@ -52,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _measure(args: argparse.Namespace, graph: mg.Graph, given: feeds.Arrays, load_seconds: float) -> int:
-    executable, compile_seconds = _timed(lambda: mg.compile(graph, **options.compiling(args)))
+    executable, compile_seconds = _timed(lambda: compile_model(graph, **options.compiling(args)))
 
     def once() -> None:
         executable.run(given)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 import mpsgraph as mg
 from mpsgraph._files import write_file
+from mpsgraph._reconverting import compile_model
 
 from .. import feeds, options, report
 
@@ -41,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
             f"the model has {len(graph.outputs)} outputs, so they need an .npz file, not {args.output}"
         )
     given = feeds.read(args, graph.inputs)
-    executable = mg.compile(graph, **options.compiling(args))
+    executable = compile_model(graph, **options.compiling(args))
     results = executable.run(given)
     # NumPy's files have no bfloat16, and float32 holds it exactly.
     arrays = {

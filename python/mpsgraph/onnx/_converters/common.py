@@ -14,6 +14,7 @@ Extent: TypeAlias = int | Tensor
 T = TypeVar("T")
 
 _HALVES = (mg.float16, mg.bfloat16)
+_USUAL_LENGTHS = (1, 2, 3, 4, 5, 6, 0)
 
 
 def is_float(x: Tensor) -> bool:
@@ -77,9 +78,23 @@ def static_extent(x: Tensor, axis: int, what: str) -> int:
     return extent
 
 
+def fixed_length(x: Tensor, axis: int, likely: int | None = None) -> Tensor:
+    """`x` with a static extent on an axis whose length decides a rank."""
+    if isinstance(x.shape[axis], int):
+        return x
+    shape = _ops.extents(x)
+    lengths = dict.fromkeys([*([] if likely is None else [likely]), *_USUAL_LENGTHS])
+    shape[axis] = _ops.assume(shape[axis], "the length of its list", list(lengths))
+    return mg.reshape(x, shape)
+
+
+def short_list(x: Tensor, likely: int | None = None) -> Tensor:
+    """A shape or a list of axes, as an int64 vector of a static length."""
+    return fixed_length(as_vector(x), 0, likely)
+
+
 def length_of(vector: Tensor) -> int:
-    """The length of a shape or a list of axes, which decides a rank."""
-    return static_extent(as_vector(vector), 0, "the rank of its result")
+    return len(short_list(vector))
 
 
 def product(extents: Iterable[Extent]) -> Extent:

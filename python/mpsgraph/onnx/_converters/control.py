@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from onnx import GraphProto
@@ -11,13 +11,14 @@ import mpsgraph as mg
 from mpsgraph import Tensor, UnsupportedError, _ops
 from mpsgraph.onnx._converters.common import (
     Extent,
+    extent_tensor,
     item,
     known_scalar,
     repeat,
     scalar,
 )
 from mpsgraph.onnx._converters.sequence import Layout
-from mpsgraph.onnx._importer import Node
+from mpsgraph.onnx._importer import InvalidNodeError, Node, names_read
 from mpsgraph.onnx._registry import converts
 from mpsgraph.onnx._values import Value
 
@@ -26,28 +27,79 @@ _FIRST_CAPACITY = 16
 State = tuple[Tensor, ...]
 
 
+class _RanksDifferError(Exception):
+    """Unwinds from the second branch of an If."""
+
+
 @converts("If")
 def if_(
     node: Node, condition: Tensor, *, then_branch: GraphProto, else_branch: GraphProto
 ) -> tuple[Any, ...]:
-    known = known_scalar(condition)
-    if known is not None:
-        return tuple(node.run(then_branch if known else else_branch, []))
+    taken = known_scalar(condition)
+    if taken is None:
+        # PyTorch writes `squeeze(axis)` as an If whose first branch squeezes, so that is the likelier one.
+        question = _ops.Question(condition, "its condition", {1: "true", 0: "false"})
+        if not question.is_answered:
+            try:
+                return _either_branch(node, condition, then_branch, else_branch)
+            except _RanksDifferError:
+                pass
+            except InvalidNodeError as error:
+                # Shapes that do not fit in a branch are no error until that branch runs.
+                if isinstance(error.__cause__, mg.ShapeError | mg.BoundsError):
+                    question.offer()
+                raise
+        taken = question.assume()
+    return tuple(node.run(then_branch if taken else else_branch, []))
+
+
+def _either_branch(node: Node, condition: Tensor, first: GraphProto, second: GraphProto) -> tuple[Any, ...]:
     layouts: list[Layout] = []
 
     def branch(body: GraphProto) -> State:
         results = node.run(body, [])
         layouts.append(Layout(results))
+        if layouts[0].differs_only_in_rank(layouts[-1]):
+            raise _RanksDifferError
         layouts[0].check_same(layouts[-1], "its branches give")
         return layouts[-1].flatten(node.graph, results)
 
-    results = mg.cond(condition, lambda: branch(then_branch), lambda: branch(else_branch))
+    results = mg.cond(condition, lambda: branch(first), lambda: branch(second))
     return tuple(layouts[0].restore(results))
 
 
-def _buffer(element: Tensor, capacity: Extent) -> Tensor:
-    """Room for a scan output. `element` comes from a trial step, of which only the shape is used."""
-    return element.graph.full([capacity, *_ops.extents(element)], 0, element.dtype)
+def _buffers(
+    trial: Callable[[], Sequence[Tensor]], runs: Tensor, capacity: Extent, seen: Iterable[Any]
+) -> list[Tensor]:
+    """Room for the scan outputs of a loop, which `runs` at least once or not at all.
+
+    A trial step gives their elements, of which only the shapes are used. It is left out when every extent
+    is static, or is that of a tensor which the loop has `seen`. An empty result has 0 for any other extent.
+    """
+    graph = runs.graph
+    sources = {dim: (x, axis) for x in seen if isinstance(x, Tensor) for axis, dim in enumerate(_ops.dims(x))}
+    types: list[tuple[mg.DType, list[Any]]] = []
+
+    def from_trial() -> State:
+        elements = trial()
+        types[:] = [(x.dtype, _ops.dims(x)) for x in elements]
+        # A branch must give something.
+        return runs, *(graph.full([capacity, *_ops.extents(x)], 0, x.dtype) for x in elements)
+
+    def without_trial() -> State:
+        def extent(dim: Any) -> Extent:
+            return dim if isinstance(dim, int) else _ops.extent(*sources[dim]) if dim in sources else 0
+
+        return runs, *(graph.full([capacity, *map(extent, dims)], 0, dtype) for dtype, dims in types)
+
+    _, *buffers = mg.cond(runs, from_trial, without_trial)
+    if all(isinstance(dim, int) or dim in sources for _, dims in types for dim in dims):
+        _, *buffers = without_trial()
+    return list(buffers)
+
+
+def _values_read(node: Node) -> list[Any]:
+    return [node.scope.values.get(name) for name in sorted(names_read(node.proto))]
 
 
 def store_row(buffer: Tensor, element: Tensor, index: Tensor) -> Tensor:
@@ -94,11 +146,25 @@ def loop(
         again, *results = node.run(body, [_as_declared(index, body, 0), _as_declared(true, body, 1), *values])
         return scalar(again), results[:carried], results[carried:]
 
-    # A trial step gives the shapes of the scan outputs, and the rank of a sequence that starts empty.
-    layout, trial_elements = Layout(initial), list[Tensor]()
+    is_counted = limit is not None and (
+        proceed is None or (known_scalar(proceed) and _never_stops(node, body))
+    )
+    first = true if proceed is None else scalar(proceed)
+    layout, buffers = Layout(initial), list[Tensor]()
+
+    def trial() -> list[Tensor]:
+        nonlocal layout
+        _, values, elements = run(zero, initial)
+        # It also gives the rank of a sequence that starts empty.
+        layout = layout.completed_by(Layout(values))
+        return elements
+
+    count = zero if limit is None else mg.maximum(scalar(limit), 0)
     if len(body.output) > 1 + carried or not layout.is_complete:
-        _, trial_values, trial_elements = run(zero, initial)
-        layout = layout.completed_by(Layout(trial_values))
+        runs = first if limit is None else first & (count > 0)
+        buffers = _buffers(trial, runs, item(count) if is_counted else _FIRST_CAPACITY, _values_read(node))
+    if limit is not None and known_scalar(count) == 0:
+        return *initial, *(buffer[:0] for buffer in buffers)
     start = layout.flatten(graph, initial)
 
     def step(index: Tensor, state: State) -> tuple[Tensor, State]:
@@ -110,9 +176,7 @@ def loop(
             *(store_row(buffer, row, index) for buffer, row in rows),
         )
 
-    if limit is not None and (proceed is None or (known_scalar(proceed) and _never_stops(node, body))):
-        count = mg.maximum(scalar(limit), 0)
-        buffers = [_buffer(element, item(count)) for element in trial_elements]
+    if is_counted:
         state = mg.for_loop(count, lambda index, state: step(index, state)[1], (*start, *buffers))
         return *layout.restore(state[: len(start)]), *state[len(start) :]
 
@@ -126,33 +190,32 @@ def loop(
         again, state = step(index, (*rest[: len(start)], *buffers))
         return index + 1, again, *state
 
-    buffers = [_buffer(element, _FIRST_CAPACITY) for element in trial_elements]
-    first = true if proceed is None else scalar(proceed)
     count, _, *final = mg.while_loop(running, advance, (zero, first, *start, *buffers))
     return *layout.restore(final[: len(start)]), *(buffer[:count] for buffer in final[len(start) :])
 
 
 def _scan(
-    graph: mg.Graph,
+    node: Node,
     run: Callable[[list[Tensor]], list[Tensor]],
     initial: Sequence[Tensor],
     inputs: Sequence[Tensor],
 ) -> State:
     """Runs over the first axis of the inputs; gives the final state, then the stacked outputs."""
-    carried, length = len(initial), _ops.extent(inputs[0], 0)
+    graph, carried, length = node.graph, len(initial), _ops.extent(inputs[0], 0)
 
     def first_row(x: Tensor) -> Tensor:
-        has_one = isinstance(x.shape[0], int) and x.shape[0] > 0
-        return (x if has_one else _ops.pad(x[:1], [0] * x.ndim, [1] + [0] * (x.ndim - 1)))[0]
+        return graph.full(_ops.extents(x)[1:], 0, x.dtype) if x.shape[0] == 0 else x[0]
 
     def step(index: Tensor, state: State) -> State:
         results = run([*state[:carried], *(mg.take(x, index, axis=0) for x in inputs)])
         rows = zip(state[carried:], results[carried:], strict=True)
         return *results[:carried], *(store_row(buffer, row, index) for buffer, row in rows)
 
-    trial = run([*initial, *map(first_row, inputs)])
-    buffers = [_buffer(element, length) for element in trial[carried:]]
-    return repeat(graph, length, step, (*initial, *buffers))
+    def trial() -> list[Tensor]:
+        return run([*initial, *map(first_row, inputs)])[carried:]
+
+    start = *initial, *_buffers(trial, extent_tensor(graph, length) > 0, length, _values_read(node))
+    return start if inputs[0].shape[0] == 0 else repeat(graph, length, step, start)
 
 
 @converts("Scan")
@@ -180,7 +243,7 @@ def scan(
             )
             for index, x in enumerate(operands[carried:])
         ]
-        results = _scan(node.graph, lambda arguments: node.run(body, arguments), operands[:carried], inputs)
+        results = _scan(node, lambda arguments: node.run(body, arguments), operands[:carried], inputs)
         outputs = [
             mg.moveaxis(
                 oriented(x, scan_output_directions, index),
@@ -197,4 +260,4 @@ def scan(
     lengths, *batched = operands
     if lengths is not None:
         raise UnsupportedError("sequence_lens is not supported")
-    return _scan(node.graph, run_once, [], batched)
+    return _scan(node, run_once, [], batched)

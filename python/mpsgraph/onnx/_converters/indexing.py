@@ -16,12 +16,12 @@ from mpsgraph.onnx._converters.common import (
     axis_of,
     choice,
     extent_tensor,
+    fixed_length,
     is_float,
     item,
     positions,
     product,
     repeat,
-    static_extent,
     widen,
 )
 from mpsgraph.onnx._importer import Node
@@ -55,8 +55,7 @@ def gather_elements(node: Node, x: Tensor, indices: Tensor, *, axis: int = 0) ->
 
 @converts("GatherND")
 def gather_nd(node: Node, x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
-    static_extent(indices, -1, "the length of an index")
-    return mg.gather_nd(x, indices, batch_dims=batch_dims)
+    return mg.gather_nd(x, fixed_length(indices, -1, x.ndim - batch_dims), batch_dims=batch_dims)
 
 
 @converts("Scatter", "ScatterElements")
@@ -68,7 +67,10 @@ def scatter_elements(
 
 @converts("ScatterND")
 def scatter_nd(node: Node, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
-    static_extent(indices, -1, "the length of an index")
+    # The other operands' ranks leave one length for an index.
+    length = x.ndim + indices.ndim - 1 - updates.ndim
+    if not isinstance(indices.shape[-1], int):
+        indices = mg.reshape(indices, [*_ops.extents(indices)[:-1], length])
     return _scatter(lambda a, b, how: mg.scatter_nd(a, indices, b, reduction=how), x, updates, reduction)
 
 

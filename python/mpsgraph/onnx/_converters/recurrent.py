@@ -104,7 +104,9 @@ def _over_time(
         return store_row(outputs, output, time), *following
 
     outputs = graph.full([steps, *_ops.extents(initial[0])], 0, projected.dtype)
-    return repeat(graph, steps, step, (outputs, *initial))
+    return (
+        (outputs, *initial) if 0 in projected.shape[:1] else repeat(graph, steps, step, (outputs, *initial))
+    )
 
 
 def _parts(x: Tensor, count: int) -> list[Tensor]:

@@ -15,6 +15,7 @@ from mpsgraph.onnx._converters.common import (
     known_scalar,
     positions,
     product,
+    short_list,
     widen,
 )
 from mpsgraph.onnx._converters.shape import axis_mask, drop_axes
@@ -78,6 +79,8 @@ def reduce(
     noop_with_empty_axes: int = 0,
 ) -> Tensor:
     reducer = _REDUCERS[node.op_type]
+    if given is not None and not keepdims:
+        given = short_list(given)
     listed = known_ints(axes if given is None else given)
     if listed is not None:
         chosen = listed if listed or noop_with_empty_axes else range(x.ndim)
@@ -85,6 +88,8 @@ def reduce(
     assert given is not None
     # Each axis becomes a kept one and a reduced one, of which the data picks one to have extent 1.
     reduced, shape = axis_mask(given, x.ndim), mg.shape(x)
+    if given.size is None and not noop_with_empty_axes:
+        reduced = reduced | (product(_ops.extents(given)) == 0)
     pairs = mg.stack([mg.where(reduced, 1, shape), mg.where(reduced, shape, 1)], axis=1)
     result = reducer(mg.reshape(x, mg.reshape(pairs, (-1,))), range(1, 2 * x.ndim, 2), False)
     return result if keepdims else drop_axes(result, given)

@@ -78,6 +78,14 @@ class Layout:
         ]
         return completed
 
+    def differs_only_in_rank(self, other: Layout) -> bool:
+        """An empty sequence has no rank yet, and so differs in rank from any other."""
+        pairs = zip(self._types, other._types, strict=True)
+        return self._types != other._types and all(
+            kind == their_kind and (not own or not theirs or own[0] == theirs[0])
+            for (kind, own), (their_kind, theirs) in pairs
+        )
+
     def check_same(self, other: Layout, subject: str) -> None:
         for own, theirs in zip(self._types, other._types, strict=True):
             if own != theirs:

@@ -25,6 +25,7 @@ from mpsgraph.onnx._converters.common import (
     positions,
     product,
     scalar,
+    short_list,
     spread,
     widen,
 )
@@ -67,11 +68,14 @@ def identity(node: Node, x: Value) -> Value:
     return x
 
 
+def _result_shape(node: Node, shape: Tensor) -> Tensor:
+    return short_list(shape, None if shape.size is not None else node.declared_rank())
+
+
 @converts("ConstantOfShape")
 def constant_of_shape(node: Node, shape: Tensor, *, value: TensorProto | None = None) -> Tensor:
     fill = np.float32(0) if value is None else node.importer.reader.array(value).reshape(())
-    length_of(shape)
-    return mg.broadcast_to(node.graph.constant(fill), as_vector(shape))
+    return mg.broadcast_to(node.graph.constant(fill), _result_shape(node, shape))
 
 
 @converts("Range")
@@ -96,9 +100,9 @@ def size(node: Node, x: Tensor) -> Tensor:
 
 @converts("Reshape")
 def reshape(node: Node, x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
-    shape, count = as_vector(shape), length_of(shape)
+    shape = _result_shape(node, shape)
     # An extent of another tensor is taken as it stands: exporters never mean it as "copy this axis".
-    known = _ops.known_elements(shape) or [None] * count
+    known = _ops.known_elements(shape) or [None] * len(shape)
     if allowzero or not any(element in (0, None) for element in known[: x.ndim]):
         return mg.reshape(x, shape)
     extents: list[Extent] = []
@@ -121,8 +125,7 @@ def flatten(node: Node, x: Tensor, *, axis: int = 1) -> Tensor:
 
 def axis_mask(axes: Tensor, rank: int) -> Tensor:
     """For each axis, whether it is listed."""
-    graph = axes.graph
-    return spread(graph.full((length_of(axes),), 1, mg.int64), axes, graph.full((rank,), 0, mg.int64)) == 1
+    return spread(mg.ones_like(as_vector(axes)), axes, axes.graph.full((rank,), 0, mg.int64)) == 1
 
 
 def drop_axes(x: Tensor, axes: Tensor) -> Tensor:
@@ -133,16 +136,17 @@ def drop_axes(x: Tensor, axes: Tensor) -> Tensor:
 
 @converts("Squeeze")
 def squeeze(node: Node, x: Tensor, given: Tensor | None = None, *, axes: Sequence[int] = ()) -> Tensor:
+    given = None if given is None else short_list(given)
     listed = known_ints(axes if given is None else given)
     if given is not None and listed is None:
         return drop_axes(x, given)
-    # The rank must be fixed, so a symbolic extent counts as other than 1.
-    dropped = {axis_of(axis, x.ndim) for axis in listed or (i for i, n in enumerate(x.shape) if n == 1)}
+    dropped = {axis_of(axis, x.ndim) for axis in listed or _ops.unit_axes(x)}
     return mg.reshape(x, [extent for axis, extent in enumerate(_ops.extents(x)) if axis not in dropped])
 
 
 @converts("Unsqueeze")
 def unsqueeze(node: Node, x: Tensor, given: Tensor | None = None, *, axes: Sequence[int] = ()) -> Tensor:
+    given = None if given is None else short_list(given)
     listed = known_ints(axes if given is None else given)
     if listed is not None:
         extents = _ops.extents(x)
@@ -150,7 +154,7 @@ def unsqueeze(node: Node, x: Tensor, given: Tensor | None = None, *, axes: Seque
             extents.insert(axis, 1)
         return mg.reshape(x, extents)
     assert given is not None
-    inserted = axis_mask(given, x.ndim + length_of(given))
+    inserted = axis_mask(given, x.ndim + len(given))
     source = mg.where(inserted, 0, mg.cumulative_sum(mg.astype(~inserted, mg.int64)))
     return mg.reshape(
         x, mg.take(mg.concat([node.graph.constant([1], mg.int64), mg.shape(x)]), source, axis=0)
@@ -171,8 +175,7 @@ def concat(node: Node, first: Tensor, *rest: Tensor, axis: int) -> Tensor:
 
 @converts("Expand")
 def expand(node: Node, x: Tensor, shape: Tensor) -> Tensor:
-    length_of(shape)
-    return _ops.expand(x, as_vector(shape))
+    return _ops.expand(x, _result_shape(node, shape))
 
 
 @converts("Tile")
@@ -195,18 +198,43 @@ def slice_(
 ) -> Tensor:
     if first is None or last is None:
         return _ops.slice_axes(x, starts, ends, axes or range(len(starts)))
-    first, last = as_vector(first), as_vector(last)
-    steps = None if steps is None else as_vector(steps)
-    listed = known_ints(range(length_of(first)) if given_axes is None else given_axes)
-    if listed is None:
+    lists = [as_vector(given) for given in (first, last, given_axes, steps) if given is not None]
+    # They all have one length, so one that knows it tells the others.
+    count = length_of(next((given for given in lists if given.size is not None), first))
+
+    def listed(given: Tensor) -> Tensor:
+        return mg.reshape(as_vector(given), (count,))
+
+    first, last = listed(first), listed(last)
+    steps = None if steps is None else listed(steps)
+    sliced = known_ints(range(count) if given_axes is None else given_axes)
+    if sliced is None:
         assert given_axes is not None
 
         def on_every_axis(values: Tensor, default: int) -> Tensor:
             return spread(values, given_axes, node.graph.full((x.ndim,), default, mg.int64))
 
-        first, last, listed = on_every_axis(first, 0), on_every_axis(last, _END), list(range(x.ndim))
+        first, last, sliced = on_every_axis(first, 0), on_every_axis(last, _END), list(range(x.ndim))
         steps = None if steps is None else on_every_axis(steps, 1)
-    return _ops.slice_axes(x, first, last, listed, steps)
+    known_steps = [] if steps is None else known_ints(steps)
+    if steps is not None and (known_steps is None or any(step < 0 for step in known_steps)):
+        first, last = _backward_bounds(x, first, last, sliced, steps < 0)
+    return _ops.slice_axes(x, first, last, sliced, steps)
+
+
+def _backward_bounds(
+    x: Tensor, first: Tensor, last: Tensor, axes: Sequence[int], backwards: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Python's bounds for ONNX's, which differ where a step is negative.
+
+    A start before the first element means that element. To ONNX Runtime, the largest int32 or int64 is an end
+    beyond the last element that is reached, in either direction.
+    """
+    extents = mg.take(mg.shape(x), x.graph.constant(list(axes), mg.int64), axis=0)
+    # That -1 is never too early keeps the extent of a reversed axis known.
+    too_early = backwards & (first < -1) & (first < -extents)
+    is_endless = backwards & ((last == _END) | (last == np.iinfo(np.int32).max))
+    return mg.where(too_early, 0, first), mg.where(is_endless, -_END, last)
 
 
 def cut(x: Tensor, sizes: Sequence[Extent], axis: int) -> list[Tensor]:
@@ -253,8 +281,9 @@ def pad(
     value: float = 0.0,
 ) -> Tensor:
     amounts = node.graph.constant(list(pads), mg.int64) if given is None else as_vector(given)
-    count = x.ndim if axes is None else length_of(axes)
-    halves = mg.reshape(amounts, (2 * count,))[:count], amounts[count:]
+    count = x.ndim if axes is None else product(_ops.extents(axes))
+    amounts = mg.reshape(amounts, (2 * count,))
+    halves = amounts[:count], amounts[count:]
     sides: list[Any] = [known_ints(half) or half for half in halves]
     listed = None if axes is None else known_ints(axes)
     if listed is not None:
