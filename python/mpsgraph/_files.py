@@ -11,11 +11,13 @@ from enum import Enum, auto
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
-from ._core import Error, FormatError, UnsupportedError, decode_text, map_file, replace_file
+from ._core import Buffer, Error, FormatError, UnsupportedError, decode_text, map_file, replace_file
 
 MIL_START = re.compile(r"\bprogram\s*\(\s*\d+\.\d+\s*\)(?=\s*(?:[\[{]|//|$))")
 
 _HEAD_SIZE = 4096
+_MAX_LINKS = 40  # Linux follows no more
+_HUB_REPOSITORY_PREFIXES = ("models--", "datasets--", "spaces--")
 _EXPORT_FROM_PYTORCH = "a PyTorch checkpoint, not a graph; export the model with torch.onnx.export"
 
 _FOREIGN = [
@@ -84,7 +86,8 @@ def reporting_path(path: Path) -> Iterator[None]:
 def read_file(path: Path, mmap: bool) -> memoryview:
     """A file's bytes, read-only."""
     mapped = memoryview(map_file(path))
-    return mapped if mmap else memoryview(bytes(mapped))
+    # Graphs that are made from one `Buffer` share their packed weights.
+    return mapped if mmap else memoryview(Buffer.wrap(bytes(mapped)))
 
 
 def write_file(path: Path, data: bytes) -> None:
@@ -108,16 +111,43 @@ def relative_location(location: str) -> PurePosixPath:
     return relative
 
 
-def resolve_inside(folder: Path, location: str) -> Path:
-    """The file at a location in a model's folder. Only links in Hugging Face's cache may lead out of it."""
-    path, root = (Path(os.path.realpath(path)) for path in (folder / relative_location(location), folder))
-    repositories = [parent.parent for parent in root.parents if parent.name == "snapshots"]
-    blobs = [repository / "blobs" for repository in repositories if repository.name.startswith("models--")]
-    if not any(path.is_relative_to(trusted) for trusted in (root, *blobs)):
+def resolve_inside(origin: Path, location: str) -> Path:
+    """The file that a model names. `origin` is the model's own file, or else the folder that stands for it.
+
+    Links may lead only to where the model's file leads too, and to the blobs of Hugging Face's cache.
+    """
+    relative = relative_location(location)
+    folders = _folders_of(origin)
+    trusted = folders + [store for folder in folders for store in _hub_stores(folder)]
+    nearest = next((folder for folder in folders if os.path.lexists(folder / relative)), folders[0])
+    path = Path(os.path.realpath(nearest / relative))
+    if not any(path.is_relative_to(folder) for folder in trusted):
         raise FormatError(f"external data {location!r} links to a file outside the model's folder")
     if not os.path.isfile(path):
-        raise FormatError(f"external data {location!r} is missing from {folder}")
+        raise FormatError(f"external data {location!r} is missing from {folders[0]}")
     return path
+
+
+def _folders_of(origin: Path) -> list[Path]:
+    """The real folder of a model's file, then that of each file on the way if it is a link."""
+    if not os.path.isfile(origin):
+        return [Path(os.path.realpath(origin))]
+    folders = [Path(os.path.realpath(origin.parent))]
+    while origin.is_symlink() and len(folders) <= _MAX_LINKS:
+        origin = folders[-1] / origin.readlink()
+        folders.append(Path(os.path.realpath(origin.parent)))
+    return folders
+
+
+def _hub_stores(folder: Path) -> Iterator[Path]:
+    """Where the files of a snapshot in Hugging Face's cache really lie."""
+    for snapshots in folder.parents:
+        repository = snapshots.parent
+        if snapshots.name == "snapshots" and repository.name.startswith(_HUB_REPOSITORY_PREFIXES):
+            yield repository / "blobs"
+            # Large files move on to a store that all repositories share.
+            if os.path.isfile(repository.parent / "blobs/.huggingface-shared-blobs"):
+                yield repository.parent / "blobs"
 
 
 def require_extra(extra: str, module: str, purpose: str) -> None:

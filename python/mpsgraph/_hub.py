@@ -1,17 +1,24 @@
-"""Models named by `hf://OWNER/REPO[@REVISION]/FILE`."""
+"""Models named by `hf://[TYPE/]OWNER/REPO[@REVISION]/FILE`."""
 
 from __future__ import annotations
 
 import glob
 import posixpath
 import re
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from typing import Any
 from urllib.parse import unquote
 
 from ._core import Error, FormatError
 from ._files import Format, identify, require_extra
 
-_URL = re.compile(r"hf://?([^/@]+/[^/@]+)(?:@(refs/[^/]+/[^/]+|[^/]+))?/(.*[^/])/?")
+_URL = re.compile(
+    r"hf://?(?:(?P<type>model|dataset|space)s/)?(?P<name>[^/@]+/[^/@]+)"
+    r"(?:@(?P<revision>refs/[^/]+/[^/]+|[^/]+))?/(?P<file>.*[^/])/?"
+)
 
 
 def is_hub_url(location: str) -> bool:
@@ -22,41 +29,122 @@ def is_hub_url(location: str) -> bool:
 def download(url: str) -> Path:
     """Fetches the model and its weights into Hugging Face's cache, which shows its own progress bar."""
     match = _URL.fullmatch(url)
-    if not match or ".." in match[3].split("/"):
+    if not match or ".." in match["file"].split("/"):
         raise FormatError(f"{url} does not have the form hf://OWNER/REPO[@REVISION]/FILE")
     require_extra("hub", "huggingface_hub", f"loading {url}")
-    repository, revision, name = match[1], match[2] and unquote(match[2]), match[3]
-    path = _fetch(url, repository, revision, name)
-    if identify(path) is Format.ONNX:
+    revision, name = match["revision"] and unquote(match["revision"]), match["file"]
+    repository = _Repository(url, match["type"] or "model", match["name"], revision)
+    if name.endswith((".mlpackage", ".mlmodelc")):
+        path = repository.fetch_folder(name)
+        if not path.exists():
+            raise repository.missing_folder(name)
+        return path
+
+    path = repository.fetch_file(name)
+    # The branch may move on before the weights are fetched. A snapshot's folder is named after its commit.
+    snapshot = path.parents[len(PurePosixPath(name).parts) - 1]
+    if snapshot.parent.name == "snapshots":
+        repository = replace(repository, revision=snapshot.name)
+    kind, folder = identify(path), posixpath.dirname(name)
+    if kind is Format.ONNX:
         from .onnx._load import external_files
 
         for weights in external_files(path):
-            _fetch(url, repository, revision, posixpath.join(posixpath.dirname(name), weights))
+            repository.fetch_file(posixpath.join(folder, weights))
+    elif kind in (Format.MIL, Format.COREML_SPECIFICATION):
+        repository.fetch_folder(posixpath.join(folder, "weights"))
     return path
 
 
-def _fetch(url: str, repository: str, revision: str | None, name: str) -> Path:
-    from huggingface_hub import errors, hf_hub_download, snapshot_download
+@dataclass(frozen=True)
+class _Repository:
+    """One revision of a repository on the hub. `url` is what the user asked for, for messages."""
 
-    try:
-        if name.endswith((".mlpackage", ".mlmodelc")):
-            files = f"{glob.escape(name)}/*"
-            path = Path(snapshot_download(repository, revision=revision, allow_patterns=files)) / name
-        else:
-            path = Path(hf_hub_download(repository, name, revision=revision))
-    except errors.LocalEntryNotFoundError as error:
-        raise Error(
-            f"cannot download {url}: the hub is unreachable or refuses it, and it is not cached"
-        ) from error
-    except errors.EntryNotFoundError as error:
-        raise FormatError(f"cannot download {url}: {repository} has no file {name}") from error
-    except errors.RepositoryNotFoundError as error:
-        raise Error(
-            f"cannot download {url}: {repository} does not exist, or needs you to log in (`hf auth login`)"
-        ) from error
-    except Exception as error:  # the HTTP library and its errors differ between releases of the client
-        reason = str(error).strip().partition("\n")[0]
-        raise Error(f"cannot download {url}: {reason}") from error
-    if not path.exists():
-        raise FormatError(f"cannot download {url}: {repository} has no folder {name}")
-    return path
+    url: str
+    repo_type: str
+    name: str
+    revision: str | None
+
+    def fetch_file(self, file: str) -> Path:
+        from huggingface_hub import hf_hub_download
+
+        with self._explaining(file):
+            return Path(hf_hub_download(self.name, file, **self._options()))
+
+    def fetch_folder(self, folder: str) -> Path:
+        """The path does not exist if the repository has no such folder."""
+        from huggingface_hub import snapshot_download
+
+        files = f"{glob.escape(folder)}/*"
+        with self._explaining(folder):
+            return Path(snapshot_download(self.name, allow_patterns=files, **self._options())) / folder
+
+    def missing_folder(self, folder: str) -> Error:
+        if _is_offline():
+            return self._failure(_why_not_fetched(folder, None))
+        # Without a connection, the client silently settles for what it has cached of the repository.
+        return self._failure(f"{self.name} has no folder {folder}, or the hub is unreachable", FormatError)
+
+    def _options(self) -> dict[str, Any]:
+        return {"revision": self.revision} | (
+            {} if self.repo_type == "model" else {"repo_type": self.repo_type}
+        )
+
+    def _failure(self, reason: str, kind: type[Error] = Error) -> Error:
+        return kind(f"cannot download {self.url}: {reason}")
+
+    @contextmanager
+    def _explaining(self, file: str) -> Iterator[None]:
+        from huggingface_hub import errors
+
+        try:
+            yield
+        except errors.LocalEntryNotFoundError as error:
+            # The client falls back on its cache after most failures, and then reports only that miss.
+            reason = self._refusal(error.__cause__) or _why_not_fetched(file, error.__cause__)
+            raise self._failure(reason) from error
+        except errors.EntryNotFoundError as error:
+            raise self._failure(f"{self.name} has no file {file}", FormatError) from error
+        except Exception as error:  # the HTTP library and its errors differ between releases of the client
+            raise self._failure(self._refusal(error) or _first_line(error)) from error
+
+    def _refusal(self, error: BaseException | None) -> str | None:
+        """What the hub meant, if the error holds an answer from it."""
+        from huggingface_hub import errors
+
+        if isinstance(error, errors.GatedRepoError):
+            return (
+                f"{self.name} is gated: ask for access or accept its terms on its page on the hub, "
+                "and log in with that account (`hf auth login`)"
+            )
+        if isinstance(error, errors.RepositoryNotFoundError):
+            return f"{self.name} does not exist, or is private and needs you to log in (`hf auth login`)"
+        if isinstance(error, errors.RevisionNotFoundError):
+            return f"{self.name} has no revision {self.revision or 'main'!r}; name a branch, tag or commit"
+        if isinstance(error, errors.DisabledRepoError):
+            return f"the hub has disabled {self.name}"
+        status = getattr(getattr(error, "response", None), "status_code", 0)
+        if status == 401:
+            return "the hub wants a valid token (HTTP 401); log in with `hf auth login`"
+        if status == 403:
+            return f"your token has no access to {self.name} (HTTP 403); check its permissions"
+        if status == 429:
+            return "the hub is limiting your requests (HTTP 429); wait, or log in with `hf auth login`"
+        return f"the hub failed with HTTP {status}" if status >= 400 else None
+
+
+def _is_offline() -> bool:
+    from huggingface_hub import constants
+
+    return bool(constants.HF_HUB_OFFLINE)
+
+
+def _why_not_fetched(file: str, cause: BaseException | None) -> str:
+    if _is_offline():
+        return f"{file} is not cached, and offline mode (HF_HUB_OFFLINE) forbids fetching it"
+    detail = f" ({_first_line(cause)})" if cause else ""
+    return f"the hub is unreachable{detail}, and {file} is not cached"
+
+
+def _first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__

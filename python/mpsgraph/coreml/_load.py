@@ -76,7 +76,7 @@ def _read_text(text: str, blobs: BlobReader, function: str | None) -> Model:
 
 
 def _read_text_file(file: Path, function: str | None, mmap: bool) -> Model:
-    return _read_text(read_text(_checked_bytes(file)), BlobReader(file.absolute().parent, mmap), function)
+    return _read_text(read_text(_checked_bytes(file)), BlobReader(file.absolute(), mmap), function)
 
 
 def _read_compiled(folder: Path, function: str | None, mmap: bool) -> Model:
@@ -104,7 +104,7 @@ def _compiled_outputs(folder: Path) -> list[str]:
 
 def _read_specification(path: Path, function: str | None, mmap: bool) -> Model:
     model = _protobuf.parse_model(_checked_bytes(path))
-    return _read_model(model, BlobReader(path.absolute().parent, mmap), function)
+    return _read_model(model, BlobReader(path.absolute(), mmap), function)
 
 
 def _read_model(model: Any, blobs: BlobReader, function: str | None) -> Model:
@@ -130,12 +130,13 @@ def _checked_bytes(path: Path) -> bytes:
 
 
 def _find_specification(package: Path) -> Path:
-    data = _checked_bytes(package / "Manifest.json")
+    manifest_file = package / "Manifest.json"
+    data = _checked_bytes(manifest_file)
     try:
         manifest = json.loads(data)
         location = f"Data/{manifest['itemInfoEntries'][manifest['rootModelIdentifier']]['path']}"
     except (ValueError, LookupError, TypeError, RecursionError):
         raise FormatError("Manifest.json is damaged, or names no model") from None
-    resolve_inside(package, location)
+    resolve_inside(manifest_file, location)
     # Not the resolved path: in Hugging Face's cache, the weights lie beside the link.
     return package / location

@@ -55,8 +55,8 @@ def from_bytes(data: bytes | memoryview, declared: Type) -> Array:
 
 
 class BlobReader:
-    def __init__(self, folder: Path | None, mmap: bool = True) -> None:
-        self._folder = folder
+    def __init__(self, origin: Path | None, mmap: bool = True) -> None:
+        self._origin = origin
         self._mmap = mmap
         self._files: dict[str, memoryview] = {}
 
@@ -74,8 +74,8 @@ class BlobReader:
 
     def _open(self, location: str) -> memoryview:
         if location not in self._files:
-            if self._folder is None:
+            if self._origin is None:
                 raise FormatError(f"the program keeps weights in {location!r}; pass its folder as base_dir")
-            path = resolve_inside(self._folder, location.removeprefix("@model_path/"))
+            path = resolve_inside(self._origin, location.removeprefix("@model_path/"))
             self._files[location] = read_file(path, self._mmap)
         return self._files[location]

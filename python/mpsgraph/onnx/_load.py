@@ -30,12 +30,12 @@ def load_onnx(path: str | os.PathLike[str], *, mmap: bool = True) -> mg.Graph:
 def open_model(source: Path | bytes, mmap: bool = True) -> tuple[onnx.ModelProto, TensorReader]:
     """A model without its large tensors, and the reader that finds them."""
     if isinstance(source, bytes):
-        data, folder = memoryview(source), None
+        data, origin = memoryview(source), None
     else:
-        data, folder = read_file(source, mmap), source.absolute().parent
+        data, origin = read_file(source, mmap), source.absolute()
     if foreign := describe_foreign(data[:4096].tobytes()):
         raise FormatError(f"not an ONNX model, but {foreign}")
-    return parse_model(data), TensorReader(folder, data, mmap)
+    return parse_model(data), TensorReader(origin, data, mmap)
 
 
 def from_proto(model: onnx.ModelProto, base_dir: str | os.PathLike[str] | None = None) -> mg.Graph:

@@ -58,8 +58,8 @@ def external_fields(tensor: onnx.TensorProto) -> dict[str, str]:
 class TensorReader:
     """Holds a model's bytes and its opened files, for as long as the model may be converted again."""
 
-    def __init__(self, folder: Path | None, own_bytes: memoryview | None = None, mmap: bool = True) -> None:
-        self._folder = folder
+    def __init__(self, origin: Path | None, own_bytes: memoryview | None = None, mmap: bool = True) -> None:
+        self._origin = origin
         self._mmap = mmap
         self._files = {} if own_bytes is None else {OWN_BYTES: own_bytes}
         # Conversions share each weight, and so also what a device derives from it.
@@ -141,11 +141,11 @@ class TensorReader:
         return data[offset : offset + length]
 
     def _find(self, location: str) -> Path:
-        if self._folder is None:
+        if self._origin is None:
             raise FormatError(
                 f"the model keeps weights in {location!r}: load it by path, or give from_proto a base_dir"
             )
-        return resolve_inside(self._folder, location)
+        return resolve_inside(self._origin, location)
 
     def _file(self, location: str) -> memoryview:
         if location not in self._files:
