@@ -99,3 +99,25 @@ def test_what_is_not_a_file_is_refused(tmp_path):
             mg.load_weights(tmp_path / path)
     with pytest.raises(mg.FormatError, match="folder"):
         _core.map_file(tmp_path)
+
+
+def test_float8_is_widened_and_an_unknown_dtype_spoils_only_its_own_tensor(tmp_path):
+    torch = pytest.importorskip("torch")
+    codes = {
+        "F8_E4M3": torch.float8_e4m3fn,
+        "F8_E4M3FNUZ": torch.float8_e4m3fnuz,
+        "F8_E5M2": torch.float8_e5m2,
+        "F8_E5M2FNUZ": torch.float8_e5m2fnuz,
+        "F8_E8M0": torch.float8_e8m0fnu,
+    }
+    header = {code: {"dtype": code, "shape": [16, 16], "data_offsets": [8, 264]} for code in codes}
+    header |= {"plain": ENTRY, "complex": ENTRY | {"dtype": "C64", "shape": [1]}}
+    (tmp_path / "w").write_bytes(file_with(header, np.float32([1, 2]).tobytes() + bytes(range(256))))
+    weights = mg.load_weights(tmp_path / "w")
+    assert list(weights) == list(header) and weights["plain"].tolist() == [1, 2]
+    for code, dtype in codes.items():
+        expected = torch.arange(256).to(torch.uint8).view(dtype).float().reshape(16, 16)
+        assert weights[code].dtype == mg.bfloat16 and weights[code] is weights.get(code)
+        np.testing.assert_array_equal(weights[code].numpy().astype(np.float32), expected)
+    with pytest.raises(mg.UnsupportedError, match="'complex' has the dtype C64"):
+        weights["complex"]
