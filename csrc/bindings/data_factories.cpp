@@ -91,9 +91,10 @@ object from_dlpack(handle source, handle device, handle copy) {
     fail(ErrorKind::DType, "from_dlpack: a ", type_name(source), " has no __dlpack__");
   }
   std::optional<TensorData> view = view_from_python(source);
-  if (!view)
+  if (!view && !is_lazily_negated(source))
     fail(ErrorKind::DType, "from_dlpack: mpsgraph does not have the dtype of this ", type_name(source));
-  const object shared = tensor_data_to_python(*std::move(view));
+  const object shared =
+      view ? tensor_data_to_python(*std::move(view)) : py::reinterpret_borrow<object>(source);
   return tensor_data_to_python(
       convert_from_python(shared, std::nullopt, optional_device(device), optional_bool_from_python(copy)));
 }

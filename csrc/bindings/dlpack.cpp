@@ -138,13 +138,40 @@ std::optional<TensorData> take(py::handle capsule) {
   return view_of(managed->tensor, readonly, owner);
 }
 
+// PyTorch hands over only tensors on its current GPU, so this makes a tensor's own current while it lives.
+class TorchDeviceScope {
+ public:
+  TorchDeviceScope(py::handle producer, py::handle ordinal) {
+    const py::object torch = py::module_::import("sys").attr("modules").attr("get")("torch");
+    if (torch.is_none() || !py::isinstance(producer, torch.attr("Tensor"))) return;
+    const py::object scope = torch.attr("cuda").attr("device")(ordinal);
+    scope.attr("__enter__")();
+    scope_ = scope;
+  }
+  TorchDeviceScope(const TorchDeviceScope&) = delete;
+  TorchDeviceScope& operator=(const TorchDeviceScope&) = delete;
+  ~TorchDeviceScope() {
+    if (!scope_) return;
+    PyObject* result = PyObject_CallMethod(scope_.ptr(), "__exit__", "OOO", Py_None, Py_None, Py_None);
+    if (!result) PyErr_WriteUnraisable(scope_.ptr());
+    Py_XDECREF(result);
+  }
+
+ private:
+  py::object scope_;
+};
+
 py::object ask_for_capsule(py::handle producer) {
   try {
-    // Our CUDA streams wait for the legacy default stream, which DLPack numbers 1.
-    const py::object where = py::getattr(producer, "__dlpack_device__", py::none());
+    const py::object locate = py::getattr(producer, "__dlpack_device__", py::none());
+    const py::object where = locate.is_none() ? locate : locate();
     py::dict options;
-    if (!where.is_none() && py::int_(kDLCUDA + 0).equal(py::object(where()[py::int_(0)])))
+    std::optional<TorchDeviceScope> scope;
+    if (!where.is_none() && py::int_(kDLCUDA + 0).equal(py::object(where[py::int_(0)]))) {
+      // Our CUDA streams wait for the legacy default stream, which DLPack numbers 1.
       options["stream"] = 1;
+      scope.emplace(producer, py::object(where[py::int_(1)]));
+    }
     try {
       return producer.attr("__dlpack__")(py::arg("max_version") = py::make_tuple(1, 0), **options);
     } catch (const py::error_already_set& error) {
@@ -199,7 +226,12 @@ py::object give(const TensorData& data, DLDevice device, uint64_t flags) {
 
 }  // namespace
 
+bool is_lazily_negated(py::handle object) {
+  return py::hasattr(object, "resolve_neg") && object.attr("is_neg")().is(py::handle(Py_True));
+}
+
 std::optional<TensorData> import_dlpack(py::handle object) {
+  if (is_lazily_negated(object)) return std::nullopt;
   const py::object capsule = PyCapsule_CheckExact(object.ptr()) ? py::reinterpret_borrow<py::object>(object)
                                                                 : ask_for_capsule(object);
   if (PyCapsule_IsValid(capsule.ptr(), Versioned::kName)) return take<Versioned>(capsule);

@@ -56,7 +56,7 @@ py::object add_constant(Graph& graph, py::handle object, py::handle dtype) {
   std::optional<DType> wanted;
   if (!dtype.is_none()) wanted = dtype_from_python(dtype);
   TensorData data = read_on_host(convert_from_python(object, wanted, nullptr, std::nullopt));
-  if (!data.buffer->readonly() || !data.is_dense()) {
+  if (may_change(*data.buffer) || !data.is_dense()) {
     data = dense_copy(data);
     count_copy(data.nbytes());
   }

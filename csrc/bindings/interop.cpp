@@ -20,6 +20,8 @@ class PythonBuffer final : public Buffer {
       : Buffer(nullptr, address, size, readonly), owner_(owner.inc_ref().ptr()) {}
   ~PythonBuffer() override { release_reference(owner_); }
 
+  PyObject* owner() const { return owner_; }
+
  private:
   PyObject* owner_;
 };
@@ -108,6 +110,28 @@ std::optional<TensorData> view_of_exporter(py::handle object) {
   return view;
 }
 
+// Follows a read-only view back to the object that owns the memory.
+bool has_writer_behind(PyObject* object) {
+  while (object) {
+    if (const TensorData* data = as_tensor_data(object)) return may_change(*data->buffer);
+    if (const BufferPtr buffer = as_buffer(object)) return may_change(*buffer);
+    if (PyMemoryView_Check(object)) {
+      if (!PyMemoryView_GET_BUFFER(object)->readonly) return true;
+      object = PyMemoryView_GET_BUFFER(object)->obj;
+    } else if (NumPy::get().PyArray_Check_(object)) {
+      if (py::detail::array_proxy(object)->flags & NumPy::NPY_ARRAY_WRITEABLE_) return true;
+      object = py::detail::array_proxy(object)->base;
+      // An array that only this view holds, as `np.arange(6).reshape(2, 3)` leaves one, has no writer.
+      const bool is_array = object && NumPy::get().PyArray_Check_(object);
+      if (is_array && Py_REFCNT(object) == 1 && !py::detail::array_proxy(object)->base) return false;
+    } else {
+      // A capsule, or the holder of an array interface, does not tell what is behind it.
+      return !PyObject_CheckBuffer(object) || !PyMemoryView_GET_BUFFER(pin(object).ptr())->readonly;
+    }
+  }
+  return false;
+}
+
 // Calls `numpy.asarray`, turning its complaints into ours.
 py::object as_array(py::handle object, const py::object& dtype) {
   try {
@@ -164,6 +188,11 @@ void borrow_host_memory(TensorData& view, void* first, bool readonly, py::handle
       std::make_shared<PythonBuffer>(static_cast<std::byte*>(first) + begin, end - begin, readonly, owner);
 }
 
+bool may_change(const Buffer& buffer) {
+  const auto* borrowed = dynamic_cast<const PythonBuffer*>(&buffer);
+  return !buffer.readonly() || (borrowed && has_writer_behind(borrowed->owner()));
+}
+
 std::optional<TensorData> view_from_python(py::handle object) {
   release_left_references();
   if (const TensorData* data = as_tensor_data(object)) return *data;
@@ -206,6 +235,12 @@ TensorData convert_from_python(py::handle object, std::optional<DType> dtype, De
                                std::optional<bool> copy) {
   std::optional<TensorData> view = view_from_python(object);
   bool fresh = false;
+  if (!view && is_lazily_negated(object)) {
+    if (copy == false) fail_needs_copy("PyTorch has yet to negate this tensor's memory");
+    view = view_from_python(object.attr("resolve_neg")());
+    if (view) count_copy(view->nbytes());
+    fresh = view.has_value();
+  }
   if (!view) view = view_through_numpy(object, dtype, fresh);
   if (fresh && copy == false) fail_needs_copy(str("this ", type_name(object), " has to be converted"));
   Device& target = device ? *device : device_of(*view->buffer);

@@ -25,6 +25,8 @@ std::optional<DType> dtype_from_numpy(py::handle descriptor);
 
 // Gives a view with no buffer one over the host bytes that it touches around `first`, its element 0.
 void borrow_host_memory(TensorData& view, void* first, bool readonly, py::handle owner);
+// Whether the memory is writable, or is a read-only view of a Python object that may be.
+bool may_change(const Buffer& buffer);
 // The bytes of a `Buffer`, or of any contiguous object that `view_from_python` or the buffer protocol can
 // read.
 BufferPtr bytes_from_python(py::handle object, const char* what);
@@ -40,7 +42,9 @@ py::object to_numpy(const TensorData& data);
 int export_buffer(PyObject* exporter, const TensorData& data, Py_buffer* view, int flags) noexcept;
 void release_exported_buffer(PyObject* exporter, Py_buffer* view) noexcept;
 
-// From a capsule or an object with `__dlpack__`. Empty for a dtype that we lack.
+// PyTorch negates some tensors, such as `z.conj().imag`, by a flag that their capsules do not carry.
+bool is_lazily_negated(py::handle object);
+// From a capsule or an object with `__dlpack__`. Empty for a dtype that we lack, and if lazily negated.
 std::optional<TensorData> import_dlpack(py::handle object);
 py::object export_dlpack(const TensorData& data, py::handle stream, py::handle max_version,
                          py::handle dl_device, std::optional<bool> copy);

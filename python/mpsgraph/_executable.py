@@ -173,12 +173,14 @@ class Executable(_core.Executable):
     def map(self, feeds_iterable: Iterable[Feeds], in_flight: int = 2) -> Iterator[Results]:
         """Yields each batch's results in order, keeping `in_flight` batches under way.
 
-        The iterable is pulled lazily on the caller's thread, and an error is raised at its position. Writable
-        arrays are copied (unless `strict`), so a generator may refill one; a `TensorData` is borrowed.
+        The iterable is pulled lazily on the caller's thread, and an error is raised at its position. Feeds
+        are copied, so a generator may refill its buffer. They are borrowed under `strict`, and so is a
+        `TensorData` in a list or tuple of batches.
         """
-        return self._map(iter(feeds_iterable), _count("in_flight", in_flight))
+        is_listed = isinstance(feeds_iterable, list | tuple)
+        return self._map(iter(feeds_iterable), _count("in_flight", in_flight), is_listed)
 
-    def _map(self, batches: Iterator[Feeds], in_flight: int) -> Iterator[Results]:
+    def _map(self, batches: Iterator[Feeds], in_flight: int, is_listed: bool) -> Iterator[Results]:
         from concurrent.futures import wait
 
         pending: deque[tuple[Future[Results], StopRequest | None]] = deque()
@@ -196,7 +198,8 @@ class Executable(_core.Executable):
                     yield oldest()
                 try:
                     feeds = next(batches)
-                    feeds = feeds if self._options["strict"] else detach_feeds(feeds)
+                    if not self._options["strict"]:
+                        feeds = detach_feeds(feeds, borrow_tensor_data=is_listed)
                 except StopIteration:
                     break
                 except Exception as error:

@@ -30,10 +30,7 @@ def _as_array(name: str, value: object) -> NDArray[Any]:
 
 
 def _converts(source: np.dtype[Any], target: np.dtype[Any]) -> bool:
-    kinds = _kind(source) + _kind(target)
-    if kinds == "ff":
-        return source.name in ("float64", target.name) or source.itemsize < target.itemsize
-    return kinds in ("bb", "bi", "bf", "ii", "if")
+    return _kind(source) + _kind(target) in ("bb", "bi", "bf", "ii", "if", "ff")
 
 
 def _large_integers(value: object, guess: NDArray[Any]) -> NDArray[Any] | None:
@@ -46,7 +43,7 @@ def _large_integers(value: object, guess: NDArray[Any]) -> NDArray[Any] | None:
 
 @reporting_memory
 def convert_feed(name: str, value: object, dtype: DType, *, strict: bool) -> NDArray[Any]:
-    """A new array of the input's dtype, where that loses nothing but float64's extra digits."""
+    """A new array of the input's dtype, where that does no more than round a float."""
     array = _as_array(name, value)
     target = TensorData.empty((0,), dtype, "cpu").numpy().dtype
     # An empty list counts too: NumPy's float64 says nothing about what was meant.
@@ -71,20 +68,39 @@ def convert_feed(name: str, value: object, dtype: DType, *, strict: bool) -> NDA
         return array.astype(target, order="C")
 
 
-def _detached(value: object) -> object:
-    if isinstance(value, TensorData) or (isinstance(value, np.ndarray) and not value.flags.writeable):
+def _snapshot(value: object) -> object:
+    """A copy that a run reads as it would have read the value itself."""
+    if isinstance(value, int | float | np.generic):
         return value
     try:
-        return _core.TensorData(np.asarray(value) if isinstance(value, list | tuple) else value, copy=True)
+        if not isinstance(value, list | tuple):
+            return _core.TensorData(value, copy=True)
+        array = np.asarray(value)
+        integers = _large_integers(value, array)
+        return _core.TensorData(array, copy=True) if integers is None else integers.tolist()
     except MemoryError:
         raise
-    except (Error, ValueError):
-        return value  # running refuses it, and names the input
+    except (Error, ValueError, BufferError):
+        pass
+    # Running may still convert it from a dtype that we lack. Otherwise it refuses it, and names the input.
+    try:
+        array = np.array(value)
+    except MemoryError:
+        raise
+    except Exception:  # whatever the object's own `__array__` raises
+        return value
+    return array if _kind(array.dtype) == "f" else value
 
 
 @reporting_memory
-def detach_feeds(feeds: Feeds) -> Feeds:
-    """Feeds that stay as they are when the caller refills its arrays."""
+def detach_feeds(feeds: Feeds, *, borrow_tensor_data: bool) -> Feeds:
+    """Feeds that stay as they are when the caller refills its memory.
+
+    Read-only views are copied too, because the memory behind one may have a writer.
+    """
     if not isinstance(feeds, Mapping):
         return feeds
-    return {name: value if np.isscalar(value) else _detached(value) for name, value in feeds.items()}
+    return {
+        name: value if borrow_tensor_data and isinstance(value, TensorData) else _snapshot(value)
+        for name, value in feeds.items()
+    }

@@ -134,7 +134,7 @@ class Graph:
 
     @reporting_memory
     def constant(self, value: Operand, dtype: DTypeLike | None = None) -> Tensor:
-        """Adds a constant. Writable memory is copied; dense, read-only memory is shared.
+        """Adds a constant. Dense, read-only memory is shared, unless it is a view of writable memory.
 
         An array keeps its dtype. Python's floats become float32, and its integers int64.
         """
