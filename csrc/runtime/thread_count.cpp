@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <string>
 #include <thread>
@@ -26,12 +27,21 @@ int leading_count(const char* text, const char* terminators) {
 
 #ifdef __APPLE__
 
+// Efficiency cores would hold back every parallel loop that they took part in. Other kinds all count: the
+// M5 Pro and Max have "Super" cores at level 0 and "Performance" cores at level 1.
 int usable_cores() {
-  // Efficiency cores would hold back every parallel loop that they took part in.
   int cores = 0;
-  size_t size = sizeof(cores);
-  if (sysctlbyname("hw.perflevel0.physicalcpu", &cores, &size, nullptr, 0) == 0) return cores;
-  return static_cast<int>(std::thread::hardware_concurrency());
+  for (int level = 0;; ++level) {
+    const std::string prefix = "hw.perflevel" + std::to_string(level);
+    int count = 0;
+    size_t size = sizeof(count);
+    if (sysctlbyname((prefix + ".physicalcpu").c_str(), &count, &size, nullptr, 0) != 0) break;
+    std::array<char, 64> name{};
+    size = name.size() - 1;
+    const bool named = sysctlbyname((prefix + ".name").c_str(), name.data(), &size, nullptr, 0) == 0;
+    if (level == 0 || (named && std::string_view(name.data()) != "Efficiency")) cores += count;
+  }
+  return cores > 0 ? cores : static_cast<int>(std::thread::hardware_concurrency());
 }
 
 #else
