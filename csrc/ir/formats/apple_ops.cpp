@@ -4,74 +4,11 @@
 #include <limits>
 #include <numeric>
 
-#include "ir/formats/reader.h"
+#include "ir/formats/apple_call.h"
 #include "ir/rewrite.h"
 
 namespace mg::formats {
 namespace {
-
-// One operation being translated.
-class AppleCall {
- public:
-  AppleCall(Reader& reader, const Operation& op, const ValueIds& operands)
-      : reader(reader), op(op), operands(operands), graph(reader.graph()) {}
-
-  ValueId operator[](size_t index) const { return operands[index]; }
-  ValueId add(Op id, const ValueIds& values, Attributes attrs = {}) const {
-    return graph.add(id, values, std::move(attrs));
-  }
-  // A number in the first operand's dtype.
-  ValueId number(double value) const { return graph.add_scalar(graph.dtype(operands[0]), value); }
-  ValueId cast(ValueId value, DType dtype) const {
-    return graph.dtype(value) == dtype ? value : add(Op::Cast, {value}, {{Attr::DType, dtype}});
-  }
-  ValueId as_declared(ValueId value) const {
-    if (op.result_types.size() != 1 || !op.result_types[0].dtype) refuse("this result type");
-    return cast(value, op.result_types[0].dtype.value_or(DType::Bool));
-  }
-  ValueId reshape(ValueId value, const Ints& shape) const {
-    return add(Op::Reshape, {value, graph.add_ints(shape)});
-  }
-  // Any integer tensor, as an extent operand.
-  ValueId extents(size_t index) const {
-    const ValueId value = operands[index];
-    if (graph.constant(value) != nullptr) return graph.add_ints(graph.ints(value));
-    return cast(graph.rank(value) == 1 ? value : reshape(value, {-1}), DType::Int64);
-  }
-  ValueId shape_of(ValueId value, int64_t start, int64_t end) const {
-    return add(Op::Shape, {value}, {{Attr::Start, start}, {Attr::End, end}});
-  }
-  ValueId join(const ValueIds& parts) const {
-    return parts.empty() ? graph.add_ints({}) : add(Op::Concat, parts, {{Attr::Axis, int64_t{0}}});
-  }
-
-  size_t rank() const { return graph.rank(operands[0]); }
-  Ints axes(size_t index, size_t rank) const {
-    if (graph.constant(operands[index]) == nullptr) refuse("axes that are not constant");
-    Ints axes = graph.ints(operands[index]);
-    for (int64_t& axis : axes) axis = normalize_axis(axis, rank);
-    return axes;
-  }
-  int64_t axis(size_t index, size_t rank) const {
-    const Ints all = axes(index, rank);
-    if (all.size() != 1) fail(ErrorKind::Format, "expected one axis, not ", all);
-    return all[0];
-  }
-  bool flag(std::string_view name) const {
-    return std::get<bool>(reader.attribute(op, name, AttrType::Flag).value_or(false));
-  }
-  int64_t integer(std::string_view name) const {
-    return std::get<int64_t>(reader.attribute(op, name, AttrType::Integer).value_or(int64_t{0}));
-  }
-  [[noreturn]] void refuse(std::string_view what) const {
-    fail(ErrorKind::Unsupported, op.name, " is not supported with ", what);
-  }
-
-  Reader& reader;
-  const Operation& op;
-  const ValueIds& operands;
-  Graph& graph;
-};
 
 ValueId swap_axes(const AppleCall& c, ValueId value, int64_t first, int64_t second) {
   const size_t rank = c.graph.rank(value);
@@ -289,11 +226,23 @@ constexpr Translation kTranslations[] = {  // NOLINT(modernize-avoid-c-arrays): 
     {"mps.slice", 4, 4, slice},
     {"mps.get_coordinates", 2, 2, get_coordinates},
     {"mps.gather", 3, 3, gather},
+    {"mps.strided_slice", 4, 4, strided_slice},
+    {"mps.strided_slice_update", 5, 5, strided_slice_update},
+    {"mps.tile", 2, 2, tile},
+    {"mps.reverse", 1, 2, reverse},
+    {"mps.gather_nd", 2, 2, gather_nd},
+    {"mps.gather_along_axis", 3, 3, gather_along_axis},
+    {"mps.scatter", 4, 4, scatter},
+    {"mps.scatter_nd", 3, 3, scatter_nd},
+    {"mps.scatter_along_axis", 4, 4, scatter_along_axis},
+    {"mps.normalization", 5, 5, normalization},
+    {"mps.layer_norm", 4, 4, layer_norm},
     {"mps.matmul", 2, 2, matmul},
     {"mps.softmax", 2, 2, [](C c) { return c.add(Op::Softmax, {c[0]}, {{Attr::Axis, c.axis(1, c.rank())}}); }},
     {"mps.reduction_sum", 2, 2, [](C c) { return reduce(c, Op::ReduceSum); }},
     {"mps.reduction_prod", 2, 2, [](C c) { return reduce(c, Op::ReduceProd); }},
     {"mps.reduction_mean", 2, 2, [](C c) { return reduce(c, Op::ReduceMean); }},
+    {"mps.reduction_variance", 2, 2, variance},
     {"mps.reduction_min", 2, 2, [](C c) { return reduce(c, Op::ReduceMin); }},
     {"mps.reduction_max", 2, 2, [](C c) { return reduce(c, Op::ReduceMax); }},
     {"mps.reduction_argmin", 2, 2, [](C c) { return arg_reduce(c, Op::ArgMin); }},
@@ -338,7 +287,7 @@ auto find_row(const Rows& rows, std::string_view name) -> decltype(&rows[0]) {
 }  // namespace
 
 bool is_apple_op(std::string_view name) {
-  return name == "scf.for" || name == "scf.if" || name == "scf.while" ||
+  return name == "scf.for" || name == "scf.if" || name == "scf.while" || name == "mps.split" ||
          find_row(kSynonyms, name) != nullptr || find_row(kTranslations, name) != nullptr;
 }
 
@@ -348,6 +297,7 @@ ValueIds add_apple_op(Reader& reader, const Operation& op, const ValueIds& opera
   if (op.name == "scf.while") return while_loop(call);
   if (op.name == "scf.if" && operands.size() == 1) return if_else(call);
   if (op.name == "scf.for" && operands.size() >= 3) return for_loop(call);
+  if (op.name == "mps.split" && (operands.size() == 2 || operands.size() == 3)) return split(call);
   const Translation* row = find_row(kTranslations, op.name);
   if (row == nullptr || operands.size() < row->min_operands || operands.size() > row->max_operands) {
     fail(ErrorKind::Format, op.name, " cannot take ", operands.size(), " operands");

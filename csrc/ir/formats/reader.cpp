@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "ir/formats/printer.h"
 
@@ -11,7 +12,7 @@ namespace {
 
 bool is_terminator(std::string_view name) {
   return name == "func.return" || name == "return" || name == "std.return" || name == "mps.yield" ||
-         name == "scf.yield" || name == "scf.condition";
+         name == "mps.return" || name == "scf.yield" || name == "scf.condition";
 }
 
 bool is_constant(std::string_view name) {
@@ -22,7 +23,8 @@ std::optional<Op> table_op(std::string_view name) {
   return name.starts_with("mps.") ? op_from_name(name.substr(4)) : std::nullopt;
 }
 
-// In text with no version, an op of ours is known from MPSGraph's namesake by its attributes.
+// In text with no version, an op of ours is known from MPSGraph's namesake by its attributes, and by
+// its operands: MPSGraph passes an axis as one more.
 std::optional<Op> own_op(const Operation& op, bool ours) {
   const std::optional<Op> id = table_op(op.name);
   if (!id || ours) return id;
@@ -30,7 +32,8 @@ std::optional<Op> own_op(const Operation& op, bool ours) {
   const auto given = [&](Attr attr) { return find_attribute(op.attributes, name(attr)) != nullptr; };
   const bool matches =
       wanted.size() == op.attributes.size() && std::all_of(wanted.begin(), wanted.end(), given);
-  return matches && !(wanted.empty() && is_apple_op(op.name)) ? id : std::nullopt;
+  const bool may_be_apples = wanted.empty() || std::cmp_greater(op.operands.size(), info(*id).max_operands);
+  return matches && !(may_be_apples && is_apple_op(op.name)) ? id : std::nullopt;
 }
 
 using UnknownOps = std::map<std::string_view, const Operation*>;
@@ -284,6 +287,18 @@ void Reader::check_type(ValueId value, const DeclaredType& type, size_t position
     fail_at(position,
             str("the value is ", graph_.describe(value), ", but the text says ", excerpt(type.text)));
   }
+}
+
+std::string_view Reader::enumerator(const Operation& op, std::string_view name) const {
+  const DeclaredAttribute* found = find_attribute(op.attributes, name);
+  if (found == nullptr) fail(ErrorKind::Format, op.name, " needs the attribute ", name);
+  Scanner in(document_.text, found->position);
+  if (in.sees("\"")) return in.raw_string();
+  if (in.accept("#")) {
+    in.word();
+    in.expect("<");
+  }
+  return in.word();
 }
 
 std::optional<AttrValue> Reader::attribute(const Operation& op, std::string_view name, AttrType type) const {

@@ -29,6 +29,8 @@ class Reader {
   // For MPSGraph's operations.
   Graph& graph() { return graph_; }
   std::optional<AttrValue> attribute(const Operation& op, std::string_view name, AttrType type) const;
+  // The `set` of `#mps.scatter_mode<set>`. Older text has the case's number instead.
+  std::string_view enumerator(const Operation& op, std::string_view name) const;
   // Reads a region that may use the values around it, into the same graph, and returns what it yields.
   ValueIds read_open_region(const Region& region, const ValueIds& arguments);
   [[noreturn]] void fail_at(size_t position, const std::string& message,

@@ -10,9 +10,11 @@ namespace {
 constexpr size_t kNowhere = std::string_view::npos;
 constexpr size_t kMaxAttributes = 64;
 
-bool is_module(std::string_view name) { return name == "module" || name == "builtin.module"; }
+bool is_module(std::string_view name) {
+  return name == "module" || name == "builtin.module" || name == "mps.module";
+}
 bool is_function(std::string_view name) {
-  return name == "func" || name == "func.func" || name == "builtin.func";
+  return name == "func" || name == "func.func" || name == "builtin.func" || name == "mps.func";
 }
 
 // Whether the text here opens a module or a function, as opposed to mentioning one.
@@ -92,6 +94,8 @@ class Parser {
     if (outer.regions.size() != 1) in_.fail_at(outer.position, "expected one body");
     if (is_function(outer.name)) return {{}, std::move(outer.regions[0])};
     std::vector<Operation>& members = outer.regions[0].operations;
+    // Core AI's graphs have a module of their own inside MLIR's.
+    if (members.size() == 1 && members[0].name == "mps.module") return unwrap(std::move(members[0]));
     const auto is_main = [&](const Operation& member) {
       const DeclaredAttribute* name = find_attribute(member.attributes, "sym_name");
       if (!is_function(member.name) || name == nullptr) return members.size() == 1;

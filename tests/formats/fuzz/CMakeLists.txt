@@ -10,7 +10,7 @@ add_compile_options(-gline-tables-only -fsanitize=fuzzer-no-link,address,undefin
 add_compile_definitions(_GLIBCXX_ASSERTIONS)
 add_link_options(-fsanitize=fuzzer,address,undefined)
 
-file(GLOB sources CONFIGURE_DEPENDS ${csrc}/base/*.cpp ${csrc}/memory/*.cpp ${csrc}/ir/*.cpp ${csrc}/ir/formats/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${csrc}/base/*.cpp ${csrc}/memory/*.cpp ${csrc}/ir/*.cpp)
 list(FILTER sources EXCLUDE REGEX "decompose")
 add_library(readers STATIC ${sources})
 
