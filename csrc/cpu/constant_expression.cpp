@@ -11,8 +11,6 @@ namespace {
 
 // Counts a node again for each use, which bounds the recursion and the keys.
 constexpr int kMostNodes = 32;
-// Short constants may be folded afresh for each specialisation, so they are known by their bytes.
-constexpr int64_t kMostInlineBytes = 256;
 
 bool is_within(const Graph& graph, ValueId value, int& budget) {
   if (graph.constant(value)) return true;
@@ -39,11 +37,7 @@ void ConstantExpression::visit(ValueId value) {
   if (const TensorData* constant = graph_.constant(value)) {
     constants_.push_back(constant);
     if (!largest_ || constant->nbytes() > largest_->nbytes()) largest_ = constant;
-    if (constant->nbytes() > kMostInlineBytes) {
-      key_ += WeightCache::key(*constant);
-    } else {
-      key_.append(str(constant->dtype, constant->shape)).append(constant->as<char>(), constant->nbytes());
-    }
+    key_ += WeightCache::value_key(*constant);
     return;
   }
   const Node& node = *graph_.producer(value);

@@ -20,7 +20,7 @@
 #include <vector>
 
 #include "cpu/plan.h"
-#include "device/weight_cache.h"
+#include "memory/weight_cache.h"
 #include "schedule/schedule.h"
 
 namespace mg::cpu {

@@ -7,14 +7,14 @@
 #include "cpu/arena.h"
 #include "cpu/plan.h"
 #include "device/device.h"
-#include "device/weight_cache.h"
+#include "memory/weight_cache.h"
 
 namespace mg::cpu {
 
 // What all the programs of one executable share.
 struct SharedState {
   int threads = 1;
-  WeightCache weights;
+  WeightCache weights{"cpu"};
   ArenaPool arenas;
 };
 

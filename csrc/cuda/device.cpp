@@ -17,7 +17,7 @@ constexpr int kOldestArchitecture = 80;
 
 class CudaCompiler final : public Compiler {
  public:
-  explicit CudaCompiler(Context& context) : context_(context) {}
+  CudaCompiler(Context& context, const Device& device) : context_(context), weights_(device.name()) {}
 
   std::shared_ptr<Program> compile(GraphPtr graph) override {
     return std::make_shared<CudaProgram>(context_, *graph, weights_, memory_);
@@ -67,7 +67,7 @@ class CudaDevice final : public Device {
   }
 
   std::unique_ptr<Compiler> make_compiler(const CompilerOptions& /*options*/) override {
-    return std::make_unique<CudaCompiler>(context());
+    return std::make_unique<CudaCompiler>(context(), *this);
   }
   std::unique_ptr<Batch> begin_batch() override { return cuda::begin_batch(context()); }
 

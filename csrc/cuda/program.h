@@ -5,7 +5,7 @@
 
 #include "cuda/context.h"
 #include "cuda/plan.h"
-#include "device/weight_cache.h"
+#include "memory/weight_cache.h"
 
 namespace mg::cuda {
 

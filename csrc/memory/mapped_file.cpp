@@ -7,12 +7,16 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <ctime>
 #include <system_error>
 
 #include "base/error.h"
+#include "memory/weight_cache.h"
 
 namespace mg {
 namespace {
+
+constexpr int kSecondsToSettle = 3;
 
 class MappedFile final : public Buffer {
  public:
@@ -57,10 +61,17 @@ BufferPtr map_file(const std::string& path) {
     static std::max_align_t nothing;
     return wrap_host(&nothing, 0, true, nullptr);
   }
-  // Shared, because that is the kind of mapping that Metal is known to wrap without a copy.
-  void* address = mmap(nullptr, status.st_size, PROT_READ, MAP_SHARED, file.descriptor, 0);
-  if (address == MAP_FAILED) fail_with_errno(path);
-  return std::make_shared<MappedFile>(address, status.st_size);
+  const auto map = [&] {
+    // Shared, because that is the kind of mapping that Metal is known to wrap without a copy.
+    void* address = mmap(nullptr, status.st_size, PROT_READ, MAP_SHARED, file.descriptor, 0);
+    if (address == MAP_FAILED) fail_with_errno(path);
+    return std::make_shared<MappedFile>(address, status.st_size);
+  };
+  // Timestamps are coarse, so a file that has just changed could change again without their showing it.
+  if (std::time(nullptr) - status.st_ctime < kSecondsToSettle) return map();
+  const std::string version = str("file ", status.st_dev, ' ', status.st_ino, ' ', status.st_size, ' ',
+                                  status.st_mtime, ' ', status.st_ctime);
+  return std::static_pointer_cast<MappedFile>(find_or_make(version, map));
 }
 
 }  // namespace mg

@@ -2,9 +2,9 @@
 
 #include <bit>
 
-#include "device/weight_cache.h"
 #include "memory/copy.h"
 #include "memory/stats.h"
+#include "memory/weight_cache.h"
 #include "metal/batch.h"
 #include "metal/identity.h"
 #include "metal/program.h"
@@ -37,7 +37,7 @@ class MetalCompiler final : public Compiler {
  private:
   std::shared_ptr<MetalProgram> compile_whole(const Graph& graph) {
     return std::make_shared<MetalProgram>(device_.object(), graph, [&](const TensorData& constant) {
-      return weights_.get<TensorData>(constant, "metal", [&] { return upload(constant); });
+      return weights_.get<TensorData>(constant, "resident", [&] { return upload(constant); });
     });
   }
 
@@ -69,7 +69,7 @@ class MetalCompiler final : public Compiler {
   }
 
   MetalDevice& device_;
-  WeightCache weights_;
+  WeightCache weights_{"metal"};
   std::vector<std::weak_ptr<Buffer>> scratch_;
 };
 

@@ -1,6 +1,7 @@
 #include "passes/fold.h"
 
 #include <algorithm>
+#include <bit>
 #include <random>
 
 #include "base/element.h"
@@ -10,6 +11,7 @@
 #include "ir/decompose.h"
 #include "ir/rewrite.h"
 #include "memory/copy.h"
+#include "memory/weight_cache.h"
 
 namespace mg {
 namespace {
@@ -61,6 +63,28 @@ TensorData compute(const Graph& graph, const Node& node) {
   std::vector<TensorData> operands;
   for (const ValueId operand : node.data_operands()) operands.push_back(plain(*graph.constant(operand)));
   return evaluate(graph, node, operands);
+}
+
+std::string recipe_of(const Graph& graph, const Node& node) {
+  std::string recipe(info(node.op).name);
+  for (const ValueId operand : node.operands)
+    recipe += ' ' + WeightCache::value_key(*graph.constant(operand));
+  for (const auto& [attr, value] : node.attrs.entries()) {
+    recipe += str(' ', name(attr), '=');
+    // As text, a real would be rounded.
+    const double* real = std::get_if<double>(&value);
+    recipe +=
+        real ? str(std::bit_cast<uint64_t>(*real)) : std::visit([](const auto& v) { return str(v); }, value);
+  }
+  return recipe;
+}
+
+// Every executable that folds this node gets the same memory, and so shares what devices make of it too.
+TensorData compute_once(const Graph& graph, const Node& node) {
+  if (const std::optional<TensorData> view = as_view(graph, node); view && view->is_dense()) return *view;
+  return derive_constant(
+      graph.dtype(node.result()), graph.shape(node.result()), [&] { return recipe_of(graph, node); },
+      [&] { return compute(graph, node); });
 }
 
 bool is_worth_folding(const Graph& graph, const Node& node, Folding folding) {
@@ -130,7 +154,7 @@ ValueId fold(Graph& graph, const Node& node, Folding folding) {
   if (folding == Folding::Always) return graph.add_constant(compute(graph, node));
   if (!is_worth_folding(graph, node, folding)) return kNoValue;
   try {
-    return graph.add_constant(compute(graph, node));
+    return graph.add_constant(compute_once(graph, node));
   } catch (const Error& error) {
     // A bad index is an error only if its branch runs.
     if (error.kind() != ErrorKind::Bounds) throw;

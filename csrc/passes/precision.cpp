@@ -7,6 +7,7 @@
 
 #include "base/element.h"
 #include "ir/rewrite.h"
+#include "memory/weight_cache.h"
 
 namespace mg {
 namespace {
@@ -171,10 +172,14 @@ class Narrowing {
   const std::shared_ptr<const TensorData>& narrow(const std::shared_ptr<const TensorData>& data) {
     std::shared_ptr<const TensorData>& narrowed = constants_[data];
     if (!narrowed) {
-      narrowed = std::make_shared<TensorData>(TensorData::allocate(half_, data->shape));
-      half_ == DType::Float16 ? narrow_elements<Float16>(*data, *narrowed)
-                              : narrow_elements<BFloat16>(*data, *narrowed);
-      data->buffer->release_pages(data->offset, data->nbytes());
+      const auto recipe = [&] { return "narrow " + WeightCache::value_key(*data); };
+      narrowed = std::make_shared<TensorData>(derive_constant(half_, data->shape, recipe, [&] {
+        TensorData target = TensorData::allocate(half_, data->shape);
+        half_ == DType::Float16 ? narrow_elements<Float16>(*data, target)
+                                : narrow_elements<BFloat16>(*data, target);
+        data->buffer->release_pages(data->offset, data->nbytes());
+        return target;
+      }));
     }
     return narrowed;
   }
