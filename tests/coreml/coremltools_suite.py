@@ -12,11 +12,11 @@ import numpy as np
 import pytest
 
 from mpsgraph import coreml
+from mpsgraph._reconverting import compile_model
 
 # Tests that cannot pass, by a part of their name, with the reason.
 EXCLUDED = {
     **dict.fromkeys(("TestAffine", "TestCropResize", "TestNonMaximumSuppression"), "the op is not supported"),
-    "TestFill::test_builder_to_backend_symbolic": "the result's rank is not known",
     "invalid_indices": "expects the wording of Core ML's errors",
 }
 
@@ -78,7 +78,9 @@ def predict(model, data, state, device):
             feeds[name] = state.get(name, np.zeros(tensor.shape, tensor.dtype.dtype))
         elif name in data:
             feeds[name] = np.asarray(data[name]).astype(tensor.dtype.dtype)
-    results = {name: np.array(result) for name, result in graph.compile(device=device).run(feeds).items()}
+    results = {
+        name: np.array(result) for name, result in compile_model(graph, device=device).run(feeds).items()
+    }
     for name in states:
         state[name] = results.pop(name)
     # As Core ML's binding does.

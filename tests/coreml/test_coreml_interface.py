@@ -154,3 +154,12 @@ def test_a_compiled_pipeline(tmp_path):
     (tmp_path / "model2").mkdir()
     with pytest.raises(mg.UnsupportedError, match="'model2' of the pipeline: it is not an ML program"):
         mg.load(tmp_path)
+
+
+def test_a_stage_is_converted_again_for_another_rank(tmp_path):
+    (tmp_path / "model0").mkdir()
+    (tmp_path / "model0/model.mil").write_text("""program(1.3) {
+        func main<ios18>(tensor<fp32, [?]> x) { tensor<fp32, [?]> y = squeeze(x = x); } -> (y);
+    }""")
+    executable = mg.compile(tmp_path)
+    assert [executable(x)["y"].tolist() for x in ([1, 2], [1])] == [[1, 2], 1]

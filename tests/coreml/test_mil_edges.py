@@ -1,5 +1,6 @@
 """MIL's ops where rounding, an empty tensor or an extent that only a run knows could go wrong."""
 
+import pickle
 import re
 
 import numpy as np
@@ -9,10 +10,14 @@ import mpsgraph as mg
 from mpsgraph import coreml
 
 
-def program(inputs, body, results="y"):
+def mil(inputs, body):
     """`fp32[2, ?]` is short for a tensor type."""
-    text = f"program(1.3) {{ func main<ios18>({inputs}) {{ {body} }} -> ({results}); }}"
-    return coreml.from_text(re.sub(r"\b(fp\d+|int\d+|bool)(\[[^]]*])", r"tensor<\1, \2>", text))
+    text = f"program(1.3) {{ func main<ios18>({inputs}) {{ {body} }} -> (y); }}"
+    return re.sub(r"\b(fp\d+|int\d+|bool)(\[[^]]*])", r"tensor<\1, \2>", text)
+
+
+def program(inputs, body):
+    return coreml.from_text(mil(inputs, body))
 
 
 def run(graph, device, *feeds, **options):
@@ -79,10 +84,41 @@ def test_squeeze_sees_declared_extents(device):
 def test_squeeze_follows_the_declared_rank(device, axes):
     keeping = program("fp32[?, 1, 3] x", f"fp32[?, 3] y = squeeze(x = x{axes});")
     assert run(keeping, device, np.ones((2, 1, 3))).shape == (2, 3)
+    with pytest.raises(mg.ShapeError, match="the extent of axis 0 is not 1"):
+        run(keeping, device, np.ones((1, 1, 3)))
     dropping = program("fp32[?, 1, 3] x", f"fp32[3] y = squeeze(x = x{axes});")
     assert run(dropping, device, np.ones((1, 1, 3))).shape == (3,)
     with pytest.raises(mg.ShapeError):
         run(dropping, device, np.ones((2, 1, 3)))
+
+
+def test_a_file_is_converted_again_for_another_rank(device, tmp_path):
+    path = tmp_path / "model.mil"
+    path.write_text(
+        mil("fp32[?, 1, ?] x", "fp32[?, ?] squeezed = squeeze(x = x); fp32[?, ?] y = abs(x = squeezed);")
+    )
+    squeezing = mg.compile(path, device=device)
+    path.write_text(mil("fp32[6] x, int32[?] shape", "fp32[*] y = reshape(x = x, shape = shape);"))
+    reshaping = pickle.loads(pickle.dumps(mg.compile(path, device=device)))
+    path.unlink()
+    for shape in [(2, 1, 3), (1, 1, 3), (2, 1, 1), (1, 1, 1)]:
+        np.testing.assert_array_equal(
+            squeezing(-np.ones(shape))["y"], np.ones(shape, np.float32).squeeze(), strict=True
+        )
+    for shape in [(2, 3), (6,), (1, 2, 3)]:
+        assert reshaping(np.ones(6), shape)["y"].shape == shape
+
+
+def test_a_converted_case_keeps_its_defaults(tmp_path):
+    text = mil("fp32[?] x, fp32[1] k", "fp32[?] sum = add(x = x, y = k); fp32[?] y = squeeze(x = sum);")
+    (tmp_path / "model.mil").write_text(
+        text.replace("k) {", 'k) [CoreML_InputDefaultValues = dict<string, fp32>({{"k", 3}})] {')
+    )
+    executable = mg.compile(tmp_path / "model.mil")
+    assert [{name: y.tolist() for name, y in executable(x).items()} for x in ([1, 2], [1])] == [
+        {"y": [4, 5]},
+        {"y": 4},
+    ]
 
 
 @pytest.mark.parametrize(

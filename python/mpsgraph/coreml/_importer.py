@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,7 @@ class _Importer:
         self.graph = mg.Graph()
         self.opset = function.opset
         self.depth = 0
+        self.shapes_are_declared = True
         self.operation = Operation("", {}, [])
         self._body = function.body
         self._defaults = function.defaults
@@ -85,7 +87,11 @@ class _Importer:
             self._scope, self._types, self.operation = outer, types, operation
             self.depth -= 1
 
-    def declared_shape(self, argument: str) -> DeclaredShape:
+    def declared_shape(self, argument: str | None = None) -> DeclaredShape:
+        if not self.shapes_are_declared:
+            return None
+        if argument is None:
+            return self.operation.results[0].type.shape
         given = self.operation.arguments[argument][0]
         return self._types[given].shape if isinstance(given, str) else None
 
@@ -191,9 +197,11 @@ class _Importer:
             results = list(converted) if isinstance(converted, list | tuple) else [converted]
             if len(results) != len(operation.results):
                 raise FormatError(f"the op has {len(results)} results, not {len(operation.results)}")
-            return [
-                _as_declared(value, var.type) for value, var in zip(results, operation.results, strict=True)
-            ]
+            types = [result.type for result in operation.results]
+            types = (
+                types if self.shapes_are_declared else [replace(declared, shape=None) for declared in types]
+            )
+            return list(map(_as_declared, results, types))
 
 
 def _as_declared(value: Any, declared: Type) -> Any:

@@ -21,6 +21,7 @@ from mpsgraph._files import (
     reporting_path,
     resolve_inside,
 )
+from mpsgraph._reconverting import convert_model
 from mpsgraph._tensor import is_true
 
 from . import _builder, _protobuf, _text
@@ -67,7 +68,7 @@ def from_program(program: Any, *, function: str | None = None) -> mg.Graph:
 
 
 def _convert(model: Model) -> mg.Graph:
-    return import_model(model)
+    return convert_model(partial(import_model, model))
 
 
 def _read_text(text: str, blobs: BlobReader, function: str | None) -> Model:

@@ -16,7 +16,7 @@ import numpy as np
 import mpsgraph as mg
 from mpsgraph import FormatError, UnsupportedError, _ops
 
-from ._program import MAX_RANK, Array, Block, DeclaredShape, Operation
+from ._program import Array, Block, DeclaredShape, Operation
 from ._values import as_array, as_tensor, literal_content
 
 Ints = list[int]
@@ -25,6 +25,9 @@ Values = list[Any]
 # Integers that may be known only at run time.
 Extent = int | mg.Tensor
 Extents = list[int | mg.Tensor]
+
+# Of a list that has an entry or two for each axis. Core ML's tensors have at most five.
+_USUAL_LENGTHS = (2, 1, 3, 4, 5, 6, 8, 10)
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _CONVERTERS: dict[str, Converter] = {}
@@ -37,11 +40,13 @@ class Context(Protocol):
     opset: int
     depth: int
     operation: Operation
+    # False once a feed has given some tensor another rank than the program declares.
+    shapes_are_declared: bool
 
     def run_block(self, block: Block, arguments: Values) -> Tensors: ...
 
-    def declared_shape(self, argument: str) -> DeclaredShape:
-        """What the program says of an argument of this op. It may know extents that the graph does not."""
+    def declared_shape(self, argument: str | None = None) -> DeclaredShape:
+        """What the program says of this op's argument, or else its result. The graph may know less."""
 
 
 def _integers(value: Any) -> Array:
@@ -61,9 +66,9 @@ def _extents(value: Any) -> Extents:
     if not isinstance(value, mg.Tensor) or _ops.constant_value(value) is not None:
         return [int(extent) for extent in _integers(value)]
     flat = mg.reshape(value, (-1,))
-    count = flat.shape[0]
-    if not isinstance(count, int) or count > max(2 * MAX_RANK, 1024):
-        raise UnsupportedError("must have a fixed, short length")
+    count = _ops.assume(_ops.extent(flat, 0), "the length of its list", _USUAL_LENGTHS)
+    if count > 1024:
+        raise UnsupportedError("must be short")
     extents = [mg.astype(flat[i], mg.int64) for i in range(count)]
     return [extent if (known := _ops.constant_value(extent)) is None else int(known) for extent in extents]
 

@@ -59,7 +59,7 @@ def _shrinking_first(x: Tensor, sizes: Extents) -> list[tuple[int, Extent]]:
 
 def _scaled(context: Context, x: Tensor, *factors: float) -> Extents:
     """The declared sizes come first, because a product near a whole number may round either way."""
-    declared = context.operation.results[0].type.shape or (None, None)
+    declared = context.declared_shape() or (None, None)
     sizes: Extents = []
     for size, extent, factor in zip(declared[-2:], _ops.extents(x)[-2:], factors, strict=True):
         if isinstance(extent, int):

@@ -79,18 +79,24 @@ def expand_dims(x: Tensor, axes: Ints) -> Tensor:
 
 @converts()
 def squeeze(context: Context, x: Tensor, axes: Ints | None = None) -> Tensor:
-    declared, result = context.declared_shape("x"), context.operation.results[0].type.shape
+    declared, result = context.declared_shape("x"), context.declared_shape()
     extents = [
-        size if isinstance(size, int) else stated
-        for size, stated in zip(x.shape, declared or x.shape, strict=True)
+        stated if isinstance(stated, int) and not isinstance(extent, int) else extent
+        for extent, stated in zip(_ops.extents(x), declared or x.shape, strict=True)
     ]
     # As in PyTorch, a listed axis stays when it is longer than 1.
     listed = range(x.ndim) if axes is None else [range(x.ndim)[axis] for axis in axes]
-    ones = [axis for axis in listed if extents[axis] == 1]
-    unknown = [axis for axis in listed if not isinstance(extents[axis], int)]
-    # The declared rank tells whether the program takes the unknown extents for 1.
-    if axes is not None if result is None else len(result) < x.ndim - len(ones):
-        return mg.squeeze(x, axis=(*ones, *unknown))
+    # The declared rank tells whether the program expects the unknown extents to be 1.
+    rank_with_unknown = x.ndim - sum(is_known(extents[axis], 1) for axis in listed)
+    expects_one = axes is not None if result is None else len(result) < rank_with_unknown
+    answers = {1: "1", 0: "not 1"} if expects_one else {0: "not 1", 1: "1"}
+    ones = [a for a in listed if _ops.assume(extents[a] == 1, f"the extent of axis {a}", answers)]
+    if (
+        result is not None
+        and len(result) != x.ndim - len(ones)
+        and not all(isinstance(extents[a], int) for a in listed)
+    ):
+        context.shapes_are_declared = False
     return mg.squeeze(x, axis=tuple(ones))
 
 
