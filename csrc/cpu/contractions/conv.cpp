@@ -8,8 +8,8 @@
 namespace mg::cpu {
 namespace {
 
-std::shared_ptr<const std::byte> prepare_once(Planner& planner, const Convolution& conv, ValueId value) {
-  const ConstantExpression weights(planner.graph(), value);
+std::shared_ptr<const std::byte> prepare_once(Planner& planner, const Convolution& conv,
+                                              const ConstantExpression& weights) {
   return planner.weights().get<std::byte>(
       weights.largest_constant(), weights.key() + conv.weight_form(), [&] {
         std::shared_ptr<std::byte> prepared = allocate_weights(conv.weight_bytes());
@@ -48,10 +48,12 @@ void plan_conv(Planner& planner, const Node& node) {
   const std::shared_ptr<const Convolution> conv =
       node.op == Op::Conv ? plan_convolution(shape, planner.threads(), is_constant)
                           : plan_transposed_convolution(shape, planner.threads());
+  std::shared_ptr<const ConstantExpression> weights;
   std::shared_ptr<const std::byte> prepared;
   Ref prepared_each_call;
   if (is_constant) {
-    prepared = prepare_once(planner, *conv, node.operands[1]);
+    weights = std::make_shared<ConstantExpression>(graph, node.operands[1]);
+    prepared = prepare_once(planner, *conv, *weights);
   } else {
     const Ref source = read_working(planner, node.operands[1], row_major(rank)).ref;
     prepared_each_call = planner.scratch(conv->weight_bytes());
@@ -64,8 +66,12 @@ void plan_conv(Planner& planner, const Node& node) {
   FusedResult result(planner, std::string(info(node.op).name), node.result(), optional_operand(node, 2),
                      FusedResult::Layout::ChannelsLast);
   result.emit({input}, [=, output = result.refs()](const Frame& frame) {
+    const auto source_weights = [&] {
+      const auto data = std::make_shared<TensorData>(weights->evaluate(DType::Float32, frame.threads));
+      return std::shared_ptr<const float>(data, data->as<float>());
+    };
     conv->run({frame.at<float>(input), prepared ? prepared.get() : frame.at(prepared_each_call),
-               frame.at<float>(output.sums), output.epilogue(frame), frame.at(workspace)});
+               frame.at<float>(output.sums), output.epilogue(frame), frame.at(workspace), source_weights});
   });
 }
 

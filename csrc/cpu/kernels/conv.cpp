@@ -106,17 +106,38 @@ void transform_weights(const float* panel, int64_t channels, float* points) {
   }
 }
 
+// Magnitudes are ordered as their bits are, with NaN above infinity.
+MG_INLINE Vec larger_magnitude(Vec magnitude, Vec v) {
+  const auto a = bit_cast<IntVec>(magnitude);
+  const auto b = bit_cast<IntVec>(abs(v));
+  return bit_cast<Vec>(a > b ? a : b);
+}
+
+MG_INLINE float largest_lane(Vec magnitudes) {
+  return reduce(magnitudes, [](Vec a, Vec b) { return larger_magnitude(a, b); });
+}
+
+float largest_magnitude(const float* pixel, int64_t channels) {
+  Vec largest{};
+  for (int64_t c = 0; c < channels; c += kLanes) largest = larger_magnitude(largest, load(pixel + c));
+  return largest_lane(largest);
+}
+
 template <class W>
-void transform_input(const float* const* patch, int64_t channels, float* points, int64_t point_stride) {
+float transform_input(const float* const* patch, int64_t channels, float* points, int64_t point_stride) {
+  Vec largest{};
   for (int64_t c = 0; c < channels; c += kLanes) {
     transform_square<W::kPatch, W::kPatch, W::input>(
-        [=](int pixel) {
+        [=, &largest](int pixel) {
           // The next tile lies just to the right.
           prefetch<2>(address_of(patch[pixel] + c) + W::kTile * channels * sizeof(float));
-          return load(patch[pixel] + c);
+          const Vec v = load(patch[pixel] + c);
+          largest = larger_magnitude(largest, v);
+          return v;
         },
         [=](int y, int x, Vec v) { store(points + (y * W::kPatch + x) * point_stride + c, v); });
   }
+  return largest_lane(largest);
 }
 
 template <class W>
@@ -139,7 +160,8 @@ void transform_output(const float* points, int64_t point_stride, int64_t channel
 }
 
 template <class W>
-constexpr WinogradKernels kWinograd = {transform_weights<W>, transform_input<W>, transform_output<W>};
+constexpr WinogradKernels kWinograd = {transform_weights<W>, transform_input<W>, largest_magnitude,
+                                       transform_output<W>};
 
 // Several pixels share each load of a weight. `read` and `write` move one vector of channels.
 template <int Pixels, class Read, class Write>

@@ -10,7 +10,9 @@ namespace mg::cpu {
 struct WinogradKernels {
   // From one panel of [channels][3][3] rows to a panel of [points][channels] rows.
   void (*transform_weights)(const float* panel, int64_t channels, float* points);
-  void (*transform_input)(const float* const* patch, int64_t channels, float* points, int64_t point_stride);
+  // Returns the largest magnitude in the patch, which is NaN if any element is.
+  float (*transform_input)(const float* const* patch, int64_t channels, float* points, int64_t point_stride);
+  float (*largest_magnitude)(const float* pixel, int64_t channels);
 
   struct Output {
     float* pixels;

@@ -1,6 +1,7 @@
 // Convolution in float32, on dense channels-last images.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -54,6 +55,9 @@ struct ConvOperands {
   float* output;
   Epilogue epilogue;  // a pixel is a row
   std::byte* workspace;
+  // Gives the weights as `prepare_weights` took them. Winograd's method asks for them when it meets an input
+  // that it would spoil.
+  std::function<std::shared_ptr<const float>()> source_weights;
 };
 
 // One way to compute one shape of convolution.

@@ -1,4 +1,5 @@
-// 3 by 3 convolution with up to four times fewer multiplications.
+// 3 by 3 convolution with up to four times fewer multiplications. Each output of a tile takes rounding error
+// from the tile's whole patch of input, so a tile whose windows differ widely in size is summed plainly.
 #include <algorithm>
 #include <cmath>
 #include <vector>
@@ -19,6 +20,11 @@ constexpr int64_t kMostSharedTiles = 9 * kTileRows;
 constexpr int64_t kTasksPerThread = 6;
 // Weights up to this size stay in cache, so reading them again for every few tiles costs little.
 constexpr int64_t kCachedWeightBytes = 1 << 20;
+// A patch's largest element may be this many times the largest in each of its windows.
+constexpr float kWidestRange = 64;
+// The transforms amplify, and might overflow above this where a plain sum would not.
+constexpr float kLargestInput = 0x1p100F;
+constexpr int64_t kPlainPixelsPerTask = 16 * kTileRows;
 
 class WinogradConvolution final : public Convolution {
  public:
@@ -50,9 +56,7 @@ class WinogradConvolution final : public Convolution {
   int64_t weight_bytes() const override {
     return ceil_div(shape_.out_channels, width_) * panel_floats_ * kFloatBytes;
   }
-  int64_t workspace_bytes() const override {
-    return shares_input_ ? points_ * point_stride(tiles_, shape_.in_channels) * kFloatBytes : 0;
-  }
+  int64_t workspace_bytes() const override { return shared_input_bytes() + tiles_; }
 
   void prepare_weights(const float* weights, std::byte* to) const override {
     const int64_t depth = 9 * shape_.in_channels;
@@ -67,6 +71,26 @@ class WinogradConvolution final : public Convolution {
   }
 
   void run(const ConvOperands& operands) const override {
+    run_even_tiles(operands);
+    run_uneven_tiles(operands);
+  }
+
+ private:
+  struct Place {
+    int64_t image;
+    int64_t y;
+    int64_t x;
+  };
+
+  int64_t shared_input_bytes() const {
+    return shares_input_ ? points_ * point_stride(tiles_, shape_.in_channels) * kFloatBytes : 0;
+  }
+  // One flag for each tile, set as its input is transformed.
+  bool* uneven_tiles(const ConvOperands& operands) const {
+    return reinterpret_cast<bool*>(operands.workspace + shared_input_bytes());
+  }
+
+  void run_even_tiles(const ConvOperands& operands) const {
     const int64_t channels = shape_.in_channels;
     const int64_t blocks = ceil_div(tiles_, block_tiles_);
     const int64_t product_floats = points_ * point_stride(block_tiles_, block_columns_);
@@ -79,7 +103,7 @@ class WinogradConvolution final : public Convolution {
         auto* products =
             reinterpret_cast<float*>(thread_scratch((product_floats + points_ * stride) * kFloatBytes));
         float* inputs = products + product_floats;
-        transform_inputs(operands.input, block(index), inputs, stride);
+        transform_inputs(operands, block(index), inputs, stride);
         for (int64_t column = 0; column < shape_.out_channels; column += block_columns_) {
           finish(operands, block(index), column, inputs, stride, products);
         }
@@ -89,7 +113,7 @@ class WinogradConvolution final : public Convolution {
     const int64_t stride = point_stride(tiles_, channels);
     parallel_for(threads_, tiles_, static_cast<double>(points_ * channels) / 2,
                  [&](int64_t begin, int64_t end) {
-                   transform_inputs(operands.input, {begin, end - begin}, inputs + begin * channels, stride);
+                   transform_inputs(operands, {begin, end - begin}, inputs + begin * channels, stride);
                  });
     parallel_tasks(threads_, blocks * ceil_div(shape_.out_channels, block_columns_), [&](int64_t task) {
       const Range tiles = block(task % blocks);
@@ -98,12 +122,48 @@ class WinogradConvolution final : public Convolution {
     });
   }
 
- private:
-  struct Place {
-    int64_t image;
-    int64_t y;
-    int64_t x;
-  };
+  void run_uneven_tiles(const ConvOperands& operands) const {
+    const bool* uneven = uneven_tiles(operands);
+    std::vector<Place> pixels;
+    for (int64_t tile = 0; tile < tiles_; ++tile) {
+      if (!uneven[tile]) continue;
+      const Place corner = locate(tile);
+      for (int64_t y = corner.y; y < std::min(corner.y + side_, shape_.y.output); ++y) {
+        for (int64_t x = corner.x; x < std::min(corner.x + side_, shape_.x.output); ++x)
+          pixels.push_back({corner.image, y, x});
+      }
+    }
+    if (pixels.empty()) return;
+    const std::shared_ptr<const float> weights = operands.source_weights();
+    const int64_t count = std::ssize(pixels);
+    parallel_tasks(threads_, ceil_div(count, kPlainPixelsPerTask), [&](int64_t task) {
+      const int64_t first = task * kPlainPixelsPerTask;
+      sum_plainly(operands, weights.get(), &pixels[first], std::min(kPlainPixelsPerTask, count - first));
+    });
+  }
+
+  void sum_plainly(const ConvOperands& operands, const float* weights, const Place* pixels,
+                   int64_t count) const {
+    const ConvShape& s = shape_;
+    const int64_t depth = 9 * s.in_channels;
+    // The product takes the thread's scratch for itself.
+    std::vector<float> windows(count * depth);
+    std::vector<float> sums(count * s.out_channels);
+    for (int64_t i = 0; i < count; ++i) {
+      for (int64_t tap = 0; tap < 9; ++tap) {
+        const float* from = input_at(operands, pixels[i], tap / 3, tap % 3);
+        for (int64_t c = 0; c < s.in_channels; ++c) windows[i * depth + c * 9 + tap] = from[c];
+      }
+    }
+    const Matrix columns = strided_matrix(weights, depth, s.out_channels, 1, depth);
+    multiply({windows.data(), depth, count, columns, sums.data(), s.out_channels, {}}, 1);
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t pixel = output_index(pixels[i]);
+      gemm_kernels().apply_epilogue(operands.epilogue.at(pixel, 0), &sums[i * s.out_channels], s.out_channels,
+                                    operands.output + pixel * s.out_channels, s.out_channels, 1,
+                                    s.out_channels);
+    }
+  }
 
   static int64_t point_stride(int64_t tiles, int64_t channels) { return tiles * channels + kSkewFloats; }
 
@@ -112,19 +172,54 @@ class WinogradConvolution final : public Convolution {
     return {row / tiles_down_, row % tiles_down_ * side_, tile % tiles_across_ * side_};
   }
 
-  void transform_inputs(const float* input, Range tiles, float* to, int64_t stride) const {
+  int64_t output_index(const Place& place) const {
+    return (place.image * shape_.y.output + place.y) * shape_.x.output + place.x;
+  }
+
+  // The input pixel that lies this far from the corner of an output pixel's window.
+  const float* input_at(const ConvOperands& operands, const Place& place, int64_t down,
+                        int64_t across) const {
     const ConvShape& s = shape_;
+    const int64_t y = place.y - s.y.pad + down;
+    const int64_t x = place.x - s.x.pad + across;
+    if (!s.y.contains(y) || !s.x.contains(x)) return zeros_.data();
+    return operands.input + ((place.image * s.y.input + y) * s.x.input + x) * s.in_channels;
+  }
+
+  // Whether every window of the tile holds an element that is not far below the patch's largest.
+  bool is_even(const float* const* patch, const Place& place, float largest) const {
+    if (!std::isless(largest, kLargestInput)) return false;
+    const int64_t span = side_ + 2;
+    const auto is_large = [&](int64_t y, int64_t x) {
+      return kernels_.largest_magnitude(patch[y * span + x], shape_.in_channels) * kWidestRange >= largest;
+    };
+    // Every window holds one of the four pixels in the middle, so these nearly always settle it.
+    const int64_t half = side_ / 2;
+    if (is_large(half, half) && is_large(half, half + 1) && is_large(half + 1, half) &&
+        is_large(half + 1, half + 1))
+      return true;
+    uint64_t large = 0;
+    for (int64_t i = 0; i < points_; ++i) large |= uint64_t{is_large(i / span, i % span)} << i;
+    const uint64_t window = uint64_t{7} | uint64_t{7} << span | uint64_t{7} << 2 * span;
+    for (int64_t y = 0; y < std::min(side_, shape_.y.output - place.y); ++y) {
+      for (int64_t x = 0; x < std::min(side_, shape_.x.output - place.x); ++x) {
+        if ((large & window << (y * span + x)) == 0) return false;
+      }
+    }
+    return true;
+  }
+
+  void transform_inputs(const ConvOperands& operands, Range tiles, float* to, int64_t stride) const {
+    const int64_t channels = shape_.in_channels;
     for (int64_t i = 0; i < tiles.count; ++i) {
       const Place place = locate(tiles.first + i);
       const float* patch[kMostPoints];
       const float** pixel = patch;
-      for (int64_t y = place.y - s.y.pad; y < place.y - s.y.pad + side_ + 2; ++y) {
-        for (int64_t x = place.x - s.x.pad; x < place.x - s.x.pad + side_ + 2; ++x) {
-          const int64_t index = (place.image * s.y.input + y) * s.x.input + x;
-          *pixel++ = s.y.contains(y) && s.x.contains(x) ? input + index * s.in_channels : zeros_.data();
-        }
+      for (int64_t y = 0; y < side_ + 2; ++y) {
+        for (int64_t x = 0; x < side_ + 2; ++x) *pixel++ = input_at(operands, place, y, x);
       }
-      kernels_.transform_input(patch, s.in_channels, to + i * s.in_channels, stride);
+      const float largest = kernels_.transform_input(patch, channels, to + i * channels, stride);
+      uneven_tiles(operands)[tiles.first + i] = !is_even(patch, place, largest);
     }
   }
 
@@ -158,8 +253,10 @@ class WinogradConvolution final : public Convolution {
     }
 
     for (int64_t i = 0; i < tiles.count; ++i) {
+      // The output may still hold the residual, which the plain sum will need.
+      if (uneven_tiles(operands)[tiles.first + i]) continue;
       const Place place = locate(tiles.first + i);
-      const int64_t pixel = (place.image * s.y.output + place.y) * s.x.output + place.x;
+      const int64_t pixel = output_index(place);
       const WinogradKernels::Output output{operands.output + pixel * s.out_channels + column,
                                            s.x.output * s.out_channels,
                                            s.out_channels,

@@ -91,7 +91,8 @@ std::string check_convolution(const ConvShape& s, bool transposed) {
   std::vector<std::byte> workspace(conv->workspace_bytes());
   Result output(s.output_pixels(), s.out_channels);
   conv->prepare_weights(weights.data(), prepared.data());
-  conv->run({input.data(), prepared.data(), output.data(), output.epilogue(), workspace.data()});
+  conv->run({input.data(), prepared.data(), output.data(), output.epilogue(), workspace.data(),
+             [&] { return std::shared_ptr<const float>(weights.data(), [](const float*) {}); }});
   std::string form = conv->weight_form();
   output.expect(form, convolve_plainly(s, transposed, input, weights),
                 (form == "winograd 4" ? 5e-6 : 1e-6) * std::sqrt(depth));
