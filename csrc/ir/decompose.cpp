@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "ir/ops/nn.h"
+#include "ir/safeguards.h"
 
 namespace mg::ops {
 namespace {
@@ -27,8 +28,7 @@ Tensor plain_linear(const Tensors& operands, bool transposed) {
 Tensor plain_attention(const Tensors& operands, const Attributes& attrs) {
   const Tensor query = widen(operands[0]);
   const Tensor key = widen(operands[1]);
-  const Tensor value = widen(operands[2]);
-  Graph& graph = *query.graph;
+  const std::optional<Tensor> mask = whole_mask(operands, attrs);
   // Query heads that share a key head become more rows against it, so keys and values are not repeated.
   const Extent rows = extent(query, 1) / extent(key, 1) * extent(query, 2);
   const auto by_key_head = [&](Tensor x) {
@@ -39,12 +39,12 @@ Tensor plain_attention(const Tensors& operands, const Attributes& attrs) {
   };
 
   Tensor scores = by_query_head(matmul(by_key_head(query), matrix_transpose(key))) * attrs.real(Attr::Scale);
-  if (operands.size() == 4) scores = scores + operands[3];
-  if (attrs.flag(Attr::Causal)) {
-    const Tensor positions = expand_dims(iota(graph, extent(query, 2)), {1});
-    scores = where(less_equal(iota(graph, extent(key, 2)), positions), scores, -kInfinity);
-  }
-  const Tensor result = by_query_head(matmul(by_key_head(softmax(scores, 3)), value));
+  if (mask) scores = where(hides(*mask), *mask, scores + *mask);
+  const auto weigh = [&](Tensor values) {
+    return by_query_head(matmul(by_key_head(softmax(scores, 3)), values));
+  };
+  const Tensor result =
+      mask ? with_visible_values(widen(operands[2]), *mask, weigh) : weigh(widen(operands[2]));
   if (!attrs.flag(Attr::ZeroMaskedRows)) return result;
   return where(equal(reduce(Op::ReduceMax, scores, Ints{3}, true), -kInfinity), 0, result);
 }
@@ -68,9 +68,10 @@ Tensor plain_form(const Node& node, const Tensors& operands) {
     case Op::Softmax:
       return plain_softmax(widen(x), attrs.integer(Attr::Axis));
     case Op::LayerNorm:
-      return standardize(widen(x), {-1}, attrs.real(Attr::Epsilon)) * operands[1] + operands[2];
+      return standardize(conditioned_rows(x, true), {-1}, attrs.real(Attr::Epsilon)) * operands[1] +
+             operands[2];
     case Op::RmsNorm: {
-      const Tensor wide = widen(x);
+      const Tensor wide = conditioned_rows(x, false);
       return wide * reciprocal(sqrt(mean(square(wide), Ints{-1}, true) + attrs.real(Attr::Epsilon))) *
              operands[1];
     }

@@ -2,6 +2,7 @@
 
 #include "cpu/contractions/contractions.h"
 #include "cpu/steps/steps.h"
+#include "ir/safeguards.h"
 #include "passes/nan_repair.h"
 
 namespace mg::cpu {
@@ -62,7 +63,8 @@ void plan_attention(Planner& planner, const Node& node) {
                          .value = heads_of<const float>(value),
                          .mask = has_mask ? heads_of<const float>(mask) : Heads<const float>{},
                          .result = heads_of<float>(sums),
-                         .zero_nan_rows = !repair.empty()};
+                         .zero_nan_rows = !repair.empty(),
+                         .hidden = static_cast<float>(hiding_mask(result.dtype))};
   planner.emit("attention", [layout, query = query.ref, key = key.ref, value = value.ref, mask = mask.ref,
                              sums = sums.ref](const Frame& frame) {
     Attention attention = layout;

@@ -5,29 +5,28 @@
 namespace mg::cpu::MG_ISA {
 namespace {
 
-// Takes in -inf and the lowest finite float, which is what exported models mask with.
-constexpr float kHidden = -1e30F;
-
-int64_t visible_keys(const float* mask, int64_t keys) {
+int64_t visible_keys(const float* mask, float hidden, int64_t keys) {
   int64_t end = keys;
-  while (end >= kLanes && reduce_sum(load(mask + end - kLanes) <= kHidden ? Vec{} : splat(1)) == 0)
+  while (end >= kLanes && reduce_sum(load(mask + end - kLanes) <= hidden ? Vec{} : splat(1)) == 0)
     end -= kLanes;
-  while (end > 0 && mask[end - 1] <= kHidden) --end;
+  while (end > 0 && mask[end - 1] <= hidden) --end;
   // Where every key is masked by a finite amount, they all keep their weight.
   return end == 0 ? keys : end;
 }
 
-float exponentiate(float* scores, const float* mask, float scale, int64_t keys, int64_t padded_keys) {
+float exponentiate(float* scores, const float* mask, float hidden, float scale, int64_t keys,
+                   int64_t padded_keys) {
+  const auto masked = [=](Vec score, Vec bias) { return bias <= hidden ? bias : score * scale + bias; };
   // A NaN need not reach the peak: it reaches the sum by itself.
   Vec peaks = splat(-kInfinity);
   int64_t i = 0;
   for (; i + kLanes <= keys; i += kLanes) {
-    const Vec v = load(scores + i) * scale + (mask ? load(mask + i) : Vec{});
+    const Vec v = mask ? masked(load(scores + i), load(mask + i)) : load(scores + i) * scale;
     peaks = at_least(peaks, v);
     store(scores + i, v);
   }
   if (i < keys) {
-    Vec v = load(scores + i) * scale + (mask ? load_first(mask + i, keys - i) : Vec{});
+    Vec v = masked(load(scores + i), mask ? load_first(mask + i, keys - i) : Vec{});
     v = lane_indices() < static_cast<int32_t>(keys - i) ? v : splat(-kInfinity);
     peaks = at_least(peaks, v);
     store(scores + i, v);
@@ -45,10 +44,14 @@ float exponentiate(float* scores, const float* mask, float scale, int64_t keys, 
   return reduce_sum(sums);
 }
 
-void scale_row(const float* from, float factor, float* to, int64_t count) {
+bool scale_row(const float* from, float factor, float* to, int64_t count) {
+  Vec zeros{};
   for (int64_t i = 0; i < count; i += kLanes) {
-    store_up_to(to + i, load_up_to(from + i, count - i) * factor, count - i);
+    const Vec v = load_up_to(from + i, count - i);
+    zeros += v * 0;
+    store_up_to(to + i, v * factor, count - i);
   }
+  return reduce_sum(zeros) == 0;
 }
 
 }  // namespace

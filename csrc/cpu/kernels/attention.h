@@ -7,12 +7,15 @@
 namespace mg::cpu {
 
 struct AttentionKernels {
-  // How many keys are left after dropping those at the end whose weight the mask makes exactly zero.
-  int64_t (*visible_keys)(const float* mask, int64_t keys);
+  // How many keys are left after dropping those at the end whose mask is `hidden` or less.
+  int64_t (*visible_keys)(const float* mask, float hidden, int64_t keys);
   // Replaces the first `keys` scores with exp(scale * score + mask - the largest such), clears the rest up to
-  // `padded_keys`, and returns the sum. The mask may be null. The row has room for 16 floats more.
-  float (*exponentiate)(float* scores, const float* mask, float scale, int64_t keys, int64_t padded_keys);
-  void (*scale_row)(const float* from, float factor, float* to, int64_t count);
+  // `padded_keys`, and returns the sum. A mask of `hidden` or less replaces its score. The mask may be null.
+  // The row has room for 16 floats more.
+  float (*exponentiate)(float* scores, const float* mask, float hidden, float scale, int64_t keys,
+                        int64_t padded_keys);
+  // Returns whether the row is finite.
+  bool (*scale_row)(const float* from, float factor, float* to, int64_t count);
 };
 
 MG_DECLARE_KERNELS(AttentionKernels, attention_kernels)

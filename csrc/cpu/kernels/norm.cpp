@@ -30,6 +30,26 @@ MG_INLINE float sum(int64_t count, Term term) {
   return fold(count, 0, [](Vec a, Vec b) { return a + b; }, term);
 }
 
+// In float64 the squares of floats neither overflow nor vanish, and the mean of a flat row is exact.
+[[gnu::noinline]] void norm_in_float64(const NormArgs& args, const float* x, float* y) {
+  const int64_t n = args.columns;
+  double mean = 0;
+  for (int64_t i = 0; args.bias && i < n; ++i) mean += x[i];
+  mean /= static_cast<double>(n);
+  double squares = 0;
+  for (int64_t i = 0; i < n; ++i) squares += (x[i] - mean) * (x[i] - mean);
+  const double factor = 1 / __builtin_sqrt(squares / static_cast<double>(n) + args.epsilon);
+  for (int64_t i = 0; i < n; ++i) {
+    const float scaled = static_cast<float>((x[i] - mean) * factor) * args.scale[i];
+    y[i] = args.bias ? scaled + args.bias[i] : scaled;
+  }
+}
+
+// Whether the variance is in range, and large enough to drown the rounding error of the mean.
+MG_INLINE bool suits_float32(float mean, float variance, float epsilon) {
+  return variance < kInfinity && variance >= mean * mean * 0x1p-12F && variance + epsilon > 0x1p-100F;
+}
+
 [[gnu::flatten]] void norm(const NormArgs& args) {
   const int64_t n = args.columns;
   const float* scale = args.scale;
@@ -55,7 +75,12 @@ MG_INLINE float sum(int64_t count, Term term) {
       const Vec centred = load_up_to(x + i, left, mean) - mean;
       return centred * centred;
     });
-    const float factor = 1 / __builtin_sqrtf(squares / static_cast<float>(n) + args.epsilon);
+    const float variance = squares / static_cast<float>(n);
+    if (!suits_float32(mean, variance, args.epsilon)) {
+      norm_in_float64(args, x, y);
+      continue;
+    }
+    const float factor = 1 / __builtin_sqrtf(variance + args.epsilon);
     sweep(n, [&](int64_t i, int64_t left) {
       const Vec scaled = (load_up_to(x + i, left) - mean) * factor * load_up_to(scale + i, left);
       store_up_to(y + i, bias ? scaled + load_up_to(bias + i, left) : scaled, left);

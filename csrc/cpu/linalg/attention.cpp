@@ -43,7 +43,7 @@ class HeadTask {
       gemm_.multiply_row(query(i), keys_, {0, keys_.columns}, scores);
       const float factor = exponentiate(i, scores, keys_.columns);
       gemm_.multiply_row(scores, values_, {0, values_.columns}, result(i));
-      kernels_.scale_row(result(i), factor, result(i), values_.columns);
+      finish_row(i, scores, result(i), factor);
     }
   }
 
@@ -70,9 +70,8 @@ class HeadTask {
         factors[i] = exponentiate(first + i, scores + i * score_stride_, keys);
       gemm_.multiply_block({scores, score_stride_, value_panels, values_.depth * width, sums, value_width,
                             rows, keys, round_up(values_.columns, width / 2)});
-      for (int64_t i = 0; i < rows; ++i) {
-        kernels_.scale_row(sums + i * value_width, factors[i], result(first + i), values_.columns);
-      }
+      for (int64_t i = 0; i < rows; ++i)
+        finish_row(first + i, scores + i * score_stride_, sums + i * value_width, factors[i]);
     }
   }
 
@@ -83,18 +82,36 @@ class HeadTask {
 
   int64_t count_visible(int64_t row) const {
     const int64_t keys = op_.causal ? std::min(op_.keys, row + 1) : op_.keys;
-    return op_.mask.data ? kernels_.visible_keys(mask(row), keys) : keys;
+    return op_.mask.data ? kernels_.visible_keys(mask(row), op_.hidden, keys) : keys;
   }
 
   // Returns what normalises the row.
   float exponentiate(int64_t i, float* scores, int64_t padded_keys) const {
-    const float sum =
-        kernels_.exponentiate(scores, mask(queries_.first + i), op_.scale, visible_[i], padded_keys);
+    const float sum = kernels_.exponentiate(scores, mask(queries_.first + i), op_.hidden, op_.scale,
+                                            visible_[i], padded_keys);
     if (op_.zero_nan_rows && !std::isgreater(sum, 0.0F)) {
       std::fill_n(scores, padded_keys, 0.0F);
       return 0;
     }
     return sum == 0 && op_.zero_masked_rows ? 0 : 1 / sum;
+  }
+
+  // A weight of zero does not hide a value that is not finite. Where one may have reached the sums, they are
+  // taken again without the hidden keys.
+  void finish_row(int64_t i, const float* weights, const float* sums, float factor) const {
+    float* row = result(i);
+    const float* bias = mask(queries_.first + i);
+    const int64_t features = values_.columns;
+    if (kernels_.scale_row(sums, factor, row, features) || std::isnan(factor) || (!bias && !op_.causal))
+      return;
+    std::fill_n(row, features, 0.0F);
+    for (int64_t key = 0; key < visible_[i]; ++key) {
+      const float weight = weights[key];
+      if (bias && bias[key] <= op_.hidden && weight == 0) continue;
+      const float* value = reinterpret_cast<const float*>(values_.data) + key * values_.depth_stride;
+      for (int64_t j = 0; j < features; ++j) row[j] += weight * value[j * values_.column_stride];
+    }
+    kernels_.scale_row(row, factor, row, features);
   }
 
   const GemmKernels& gemm_ = gemm_kernels();

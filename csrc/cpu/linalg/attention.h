@@ -36,6 +36,7 @@ struct Attention {
   Heads<const float> mask;  // optional; its features are the keys
   Heads<float> result;
   bool zero_nan_rows = false;  // a row whose softmax is NaN gets weights of zero
+  float hidden = -1e30F;       // a mask this low hides its key and value, whatever they hold
 };
 
 void attend(const Attention& attention, int threads);

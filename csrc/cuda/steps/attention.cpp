@@ -1,4 +1,5 @@
 #include "cuda/planner.h"
+#include "ir/safeguards.h"
 #include "passes/nan_repair.h"
 
 namespace mg::cuda {
@@ -51,7 +52,8 @@ void plan_attention(Planner& planner, const Node& node) {
       "; static constexpr bool kBrain = ", query.dtype == DType::BFloat16, ", kMasked = ", masked,
       ", kCausal = ", node.attrs.flag(Attr::Causal),
       ", kZeroMaskedRows = ", node.attrs.flag(Attr::ZeroMaskedRows) || !repair.empty(),
-      ", kZeroNanRows = ", !repair.empty(), ';');
+      ", kZeroNanRows = ", !repair.empty(), "; static constexpr f32 kHidden = ", hiding_mask(query.dtype),
+      ';');
   const auto head_of = [&](const View& view) {
     return str(kernel.pointer(view), " + batch * ", view.stride(0), " + head / ", heads / view.shape[1],
                " * ", view.stride(1), ", ");

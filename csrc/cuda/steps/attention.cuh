@@ -13,6 +13,33 @@ template <class T> ui32 pack_pair(f32 low, f32 high) {
   return pair;
 }
 
+template <class P, class T> f32 masked_score(f32 score, const T* mask, int row, int column) {
+  if (!P::kMasked) return score;
+  const f32 bias = up(mask[row * P::kMaskRow + column * P::kMaskColumn]);
+  return bias <= P::kHidden ? bias : score + bias;
+}
+
+// A weight of zero does not hide a value that is not finite. This sums a thread's columns of one row again,
+// without the hidden keys.
+template <class P, class T>
+void sum_visible_values(const T* query, const T* key, const T* value, const T* mask, T* result, int row, int pair,
+                        f32 scale, f32 base, f32 factor) {
+  constexpr int D = P::kFeatures;
+  f32 sums[D / 8][2] = {};
+  _Pragma("unroll 1") for (int k = 0; k < (P::kCausal ? min(P::kKeys, row + 1) : P::kKeys); ++k) {
+    const bool hidden = masked_score<P>(0, mask, row, k) <= P::kHidden;
+    f32 score = 0;
+    _Pragma("unroll 1") for (int d = 0; !hidden && d < D; ++d)
+      score += up(query[row * P::kQueryRow + d]) * up(key[k * P::kKeyRow + d]);
+    const f32 weight = __expf(masked_score<P>(score * scale, mask, row, k) - base);
+    if (hidden && weight == 0) continue;
+    EACH(n, D / 8) EACH(e, 2) sums[n][e] += weight * up(value[k * P::kValueRow + n * 8 + pair + e]);
+  }
+  EACH(n, D / 8) {
+    *(ui32*)(result + row * P::kResultRow + n * 8 + pair) = pack_pair<P>(sums[n][0] * factor, sums[n][1] * factor);
+  }
+}
+
 // Attention on tensor cores with a running softmax, so the scores never reach memory. A block of four warps
 // takes 64 queries of one head, and walks the keys 64 at a time. `P` holds the sizes and the row strides.
 // In a fragment, a thread has rows `group` and `group + 8`, and columns `pair` and `pair + 1`.
@@ -51,7 +78,7 @@ void attend(const T* query, const T* key, const T* value, const T* mask, T* resu
         const int row = min(top + e / 2 * 8, P::kQueries - 1), column = first_key + n * 8 + pair + e % 2;
         f32 score = scores[n][e] * scale;
         if ((P::kKeys % 64 != 0 && column >= P::kKeys) || (P::kCausal && column > row)) score = lowest;
-        else if (P::kMasked) score += up(mask[row * P::kMaskRow + column * P::kMaskColumn]);
+        else score = masked_score<P>(score, mask, row, column);
         scores[n][e] = score;
         tile_highest[e / 2] = fmaxf(tile_highest[e / 2], score);
       }
@@ -79,9 +106,10 @@ void attend(const T* query, const T* key, const T* value, const T* mask, T* resu
       }
     }
   }
+  f32 factors[2], spoilt[2] = {};  // `spoilt` turns NaN when a sum is not finite
   EACH(half, 2) {
     EACH(step, 2) total[half] += __shfl_xor_sync(~0u, total[half], 1 << step);
-    const f32 factor = P::kZeroMaskedRows && total[half] == 0 ? 0 : 1 / total[half];
+    const f32 factor = factors[half] = P::kZeroMaskedRows && total[half] == 0 ? 0 : 1 / total[half];
     const int row = top + half * 8;
     if (row >= P::kQueries) continue;
     if (P::kZeroNanRows && total[half] != total[half]) {
@@ -97,6 +125,14 @@ void attend(const T* query, const T* key, const T* value, const T* mask, T* resu
     EACH(n, D / 8) {
       *(ui32*)(result + row * P::kResultRow + n * 8 + pair) =
           pack_pair<P>(out[n][2 * half] * factor, out[n][2 * half + 1] * factor);
+      EACH(e, 2) spoilt[half] += 0 * out[n][2 * half + e];
+    }
+  }
+  if constexpr (P::kMasked || P::kCausal) {
+    EACH(half, 2) {
+      if (spoilt[half] == 0 || total[half] != total[half]) continue;
+      sum_visible_values<P>(query, key, value, mask, result, top + half * 8, pair, scale,
+                            highest[half] == lowest ? 0 : highest[half], factors[half]);
     }
   }
 }

@@ -202,9 +202,18 @@ void plan_normalization(Planner& planner, const Node& node) {
     fold("total", Op::ReduceSum, "x[s][v] = exp(x[s][v] - highest)");
     kernel.line("const ", type, " factor = 1 / total;");
   } else {
+    if (dtype != DType::Float16) {
+      // A row whose squares would overflow shrinks by a power of two. Epsilon still counts for nothing then.
+      fold("largest", Op::ReduceMax, "fabs(x[s][v])");
+      kernel.line("for (; largest > ", dtype == DType::Float64 ? "0x1p480" : "0x1p54f",
+                  " && isfinite(largest); largest *= 0x1p-16f) { ", each, "x[s][v] *= 0x1p-16f; }");
+    }
     if (node.op == Op::LayerNorm) {
-      fold("total", Op::ReduceSum, "x[s][v]");
-      kernel.line(each, "x[s][v] -= total / ", rows.length, ';');
+      // The second round takes out the rounding error of the first, which is all that a flat row has left.
+      for (const char* total : {"total", "error"}) {
+        fold(total, Op::ReduceSum, "x[s][v]");
+        kernel.line(each, "x[s][v] -= ", total, " / ", rows.length, ';');
+      }
     }
     fold("squares", Op::ReduceSum, "x[s][v] * x[s][v]");
     kernel.line("const ", type, " factor = 1 / sqrt(squares / ", rows.length, " + ", type, '(',

@@ -2,6 +2,8 @@
 #include <array>
 #include <limits>
 
+#include "ir/ops/ops.h"
+#include "ir/safeguards.h"
 #include "metal/workarounds/rules.h"
 
 namespace mg::metal {
@@ -38,7 +40,11 @@ ValueId attend(Rewriter& r, ValueId query, ValueId key, ValueId value, ValueId m
   ValueId scores = r.add(Op::MatMul, {wide(query), r.swap_last_axes(wide(key))});
   scores = r.add(Op::Add, {scores, r.real(scores, kFusionBreaker)});
   scores = r.add(Op::Multiply, {scores, r.real(scores, scale)});
-  if (mask != kNoValue) scores = r.add(Op::Add, {scores, wide(mask)});
+  if (mask != kNoValue) {
+    const ValueId bias = wide(mask);
+    const ValueId hidden = r.add(Op::LessEqual, {bias, r.real(bias, hiding_mask(dtype))});
+    scores = r.select(hidden, bias, r.add(Op::Add, {scores, bias}));
+  }
   const ValueId weights = r.add(Op::Softmax, {scores}, {{Attr::Axis, int64_t{3}}});
   return r.cast(r.add(Op::MatMul, {weights, wide(value)}), dtype);
 }
@@ -93,6 +99,31 @@ bool comes_from_softmax(const Graph& graph, ValueId x) {
 
 }  // namespace
 
+// MPSGraph's attention and normalisation are the textbook formulas.
+ValueId add_safeguards(Graph& graph, const Node& node) {
+  if (node.op != Op::LayerNorm && node.op != Op::Attention) return kNoValue;
+  ops::Tensors operands;
+  for (const ValueId operand : node.operands) operands.push_back({&graph, operand});
+  const DType dtype = operands[0].dtype();
+  if (node.op == Op::LayerNorm) {
+    operands = {ops::conditioned_rows(operands[0], true), ops::widen(operands[1]), ops::widen(operands[2])};
+    return ops::astype(ops::emit(Op::LayerNorm, operands, node.attrs), dtype).id;
+  }
+  const std::optional<ops::Tensor> mask = ops::whole_mask(operands, node.attrs);
+  if (!mask) return kNoValue;
+  Attributes attrs = node.attrs;
+  attrs.set(Attr::Causal, false);
+  // A causal row always sees its first key.
+  if (operands.size() == 3) attrs.set(Attr::ZeroMaskedRows, false);
+  const auto with_keys = [&](ops::Tensor keys) {
+    return ops::with_visible_values(operands[2], *mask, [&](ops::Tensor values) {
+      return ops::emit(Op::Attention, {operands[0], keys, values, *mask}, attrs);
+    });
+  };
+  // In float32 the scores are our own, and the mask replaces the hidden ones.
+  return (is_half(dtype) ? ops::with_visible_keys(operands[1], *mask, with_keys) : with_keys(operands[1])).id;
+}
+
 // For attention that was written out in some way that is not recognised as the fused op.
 ValueId keep_softmax_unfused(Rewriter& r, const Node& node) {
   if (node.op != Op::MatMul && node.op != Op::Linear && node.op != Op::QuantizedLinear) return kNoValue;
@@ -108,26 +139,24 @@ ValueId keep_softmax_unfused(Rewriter& r, const Node& node) {
     for (ValueId& x : operands) x = r.cast(x, DType::Float32);
   }
   for (const size_t i : {0, 1}) {
-    if (weighs[i]) operands[i] = r.add(Op::Add, {operands[i], r.real(operands[i], kFusionBreaker)});
+    if (!weighs[i]) continue;
+    // A masked weight stays zero, or a huge value would show through it.
+    const ValueId weights = operands[i];
+    operands[i] = r.select(r.with(Op::Equal, weights, 0), weights,
+                           r.add(Op::Add, {weights, r.real(weights, kFusionBreaker)}));
   }
   return r.cast(r.add(node.op, operands, node.attrs), dtype);
 }
 
-// MPSGraph's attention has no causal flag, may lack grouped heads, and gives NaN for a fully masked row.
+// MPSGraph's attention may lack grouped heads, and gives NaN for a fully masked row. It has no causal flag,
+// but `add_safeguards` has put that in the mask.
 ValueId expand_attention(Rewriter& r, const Node& node) {
   if (node.op != Op::Attention) return kNoValue;
   const ValueId query = node.operands[0];
   const ValueId zero = r.real(query, 0);
   const ValueId hidden = r.real(query, -kInfinity);
-  ValueId mask = optional_operand(node, 3);
-  const bool may_zero_rows = mask != kNoValue && node.attrs.flag(Attr::ZeroMaskedRows);
-  if (node.attrs.flag(Attr::Causal)) {
-    const ValueId visible =
-        r.add(Op::LessEqual, {r.positions(DType::Int32, r.shape(node.operands[1])[2], 3, 4),
-                              r.positions(DType::Int32, r.shape(query)[2], 2, 4)});
-    mask = r.select(visible, mask == kNoValue ? zero : mask, hidden);
-  }
-  if (!may_zero_rows) return attend_in_groups(r, node, mask);
+  const ValueId mask = optional_operand(node, 3);
+  if (mask == kNoValue || !node.attrs.flag(Attr::ZeroMaskedRows)) return attend_in_groups(r, node, mask);
   const ValueId blind = r.add(Op::Equal, {r.reduce(Op::ReduceMax, mask, 3, true), hidden});
   return r.select(blind, zero, attend_in_groups(r, node, r.select(blind, zero, mask)));
 }

@@ -6,6 +6,8 @@
 namespace mg::metal {
 
 // layers.cpp
+// Runs over the whole graph before the workarounds, which then see all that it adds.
+ValueId add_safeguards(Graph& graph, const Node& node);
 ValueId keep_softmax_unfused(Rewriter& r, const Node& node);
 ValueId expand_attention(Rewriter& r, const Node& node);
 ValueId expand_linear(Rewriter& r, const Node& node);

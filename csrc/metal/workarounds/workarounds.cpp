@@ -156,8 +156,9 @@ bool has_fused(const Graph& graph, const Node& node) {
 }
 
 Graph apply_workarounds(const Graph& graph) {
-  Graph result = rewrite(
-      graph, [](Graph& target, const Node& node) { return Rewriter(target, kWorkarounds).apply(node); });
+  Graph result = rewrite(rewrite(graph, add_safeguards), [](Graph& target, const Node& node) {
+    return Rewriter(target, kWorkarounds).apply(node);
+  });
   compute_each_output(result);
   for (const Node& node : result.nodes()) {
     if (const std::string reason = why_unsupported(result, node); !reason.empty()) {
