@@ -312,6 +312,7 @@ ValueId simplify_node(Pass& pass, const Node& node, Folding folding) {
   ValueId result = fold(pass.graph(), node, folding);
   if (result == kNoValue) result = remove_empty(pass, node);
   if (result == kNoValue) result = apply_algebra(pass, node);
+  if (result == kNoValue) result = avoid_float64(pass, node);
   if (result == kNoValue && info(node.op).kind == OpKind::Elementwise) result = sink_broadcasts(pass, node);
   return result;
 }

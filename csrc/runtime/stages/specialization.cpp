@@ -19,8 +19,8 @@ constexpr size_t kMaxListedRefusals = 50;
 void collect_refusals(const Graph& graph, const Device& device, std::vector<std::string>& refusals) {
   for (const Node& node : graph.nodes()) {
     for (const GraphPtr& region : node.regions) collect_refusals(*region, device, refusals);
-    const OpKind kind = info(node.op).kind;
-    if (kind == OpKind::Control || kind == OpKind::Fused || node.op == Op::Shape || node.op == Op::Assume ||
+    // What rules out a fused op also rules out its decomposition, which has the same operands.
+    if (info(node.op).kind == OpKind::Control || node.op == Op::Shape || node.op == Op::Assume ||
         node.op == Op::CheckIndex)
       continue;
     const std::string reason = device.why_unsupported(graph, node);
