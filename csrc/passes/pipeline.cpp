@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "ir/decompose.h"
 #include "passes/fuse.h"
 #include "passes/precision.h"
@@ -59,8 +60,21 @@ Graph decompose_missing(Graph graph, const HasFused& has_fused) {
 }  // namespace
 
 Graph optimize(const Graph& graph, std::optional<DType> precision) {
-  Graph optimized = optimize_nested(graph);
-  return precision ? optimize_nested(lower_precision(optimized, *precision)) : std::move(optimized);
+  if (!precision) return optimize_nested(graph);
+  return optimize_nested(lower_precision(optimize_nested(mark_exact_products(graph)), *precision));
+}
+
+Graph run_pass(const Graph& graph, std::string_view name) {
+  if (name == "simplify") return simplify(graph, Folding::Small);
+  if (name == "fuse") return fuse(graph, Folding::Small);
+  if (name == "fuse_weights") return fuse(graph, Folding::Weights);
+  if (name == "mark_exact_products") return mark_exact_products(graph);
+  if (name == "lower_to_float16") return lower_precision(graph, DType::Float16);
+  if (name == "lower_to_bfloat16") return lower_precision(graph, DType::BFloat16);
+  if (name == "decompose")
+    return decompose_missing(extract(graph, graph.outputs()), [](auto&&...) { return false; });
+  if (name == "guard_indices") return guard_indices(extract(graph, graph.outputs())).graph;
+  fail(ErrorKind::Usage, "there is no pass named '", name, "'");
 }
 
 std::vector<bool> values_deciding_extents(const Graph& graph) {

@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "passes/guard_indices.h"
@@ -12,6 +13,10 @@ namespace mg {
 
 // Everything that needs no sizes, in regions too. The inputs and outputs stay as they are.
 Graph optimize(const Graph& graph, std::optional<DType> precision);
+
+// One pass alone, for tests. Regions are left to the pass; `decompose` and `guard_indices` need static
+// shapes.
+Graph run_pass(const Graph& graph, std::string_view name);
 
 // For each value of a graph without control flow, whether its elements decide an extent.
 std::vector<bool> values_deciding_extents(const Graph& graph);

@@ -12,83 +12,104 @@
 namespace mg {
 namespace {
 
-enum class Policy : uint8_t { Half, Follow, Exact };
-
-Policy policy_of(const Node& node) {
+// Whether the node can take activations that fit a half, and give a result that does not.
+bool leaves_range(const Graph& graph, const Node& node) {
   switch (node.op) {
-    case Op::MatMul:
-    case Op::Linear:
-    case Op::Conv:
-    case Op::ConvTranspose:
-    case Op::Attention:
-    case Op::QuantizedLinear:
-      return Policy::Half;
     case Op::Multiply:
-      return node.operands[0] == node.operands[1] ? Policy::Exact : Policy::Follow;
+      return node.operands[0] == node.operands[1];
+    case Op::Divide:
+      return !graph.constant(node.operands[1]);
     case Op::Exp:
     case Op::Sinh:
     case Op::Cosh:
+    case Op::Tan:
     case Op::Power:
     case Op::Bitcast:
     case Op::ReduceSum:
     case Op::ReduceProd:
     case Op::CumulativeSum:
     case Op::CumulativeProd:
-    case Op::Scatter:
-    case Op::UpdateSlice:
-      return Policy::Exact;  // the last two would convert a whole tensor to change a part
-    default:
-      return info(node.op).kind == OpKind::Control ? Policy::Exact : Policy::Follow;
-  }
-}
-
-// Where a mask such as `finfo.min` meets the data.
-bool may_be_mask(const Node& node, size_t operand) {
-  switch (node.op) {
-    case Op::Add:
-    case Op::Subtract:
-    case Op::Select:
       return true;
-    case Op::Attention:
-      return operand == 3;
-    // An added vector has been fused as the bias.
-    case Op::Linear:
-    case Op::LayerNorm:
-      return operand == 2;
-    case Op::QuantizedLinear:
-      return operand == 4;
     default:
       return false;
   }
 }
 
-// What replaces the NaNs of an attention is no mask, and guarding it would hide the pair from devices.
-bool repairs_attention(const Graph& graph, const Node& node) {
-  const Node* test = node.op == Op::Select ? graph.producer(node.operands[0], Op::IsNan) : nullptr;
-  return test && graph.producer(test->operands[0], Op::Attention) && !graph.constant(node.operands[1]);
+// Whether the result is small, however large the first operand is.
+bool is_bounded(Op op) {
+  return op == Op::Sin || op == Op::Cos || op == Op::Tanh || op == Op::Sigmoid || op == Op::Erf ||
+         op == Op::Softmax || op == Op::LayerNorm || op == Op::RmsNorm;
 }
 
-// The size that a finite value takes when the dtype cannot hold it. The largest would overflow as soon as a
-// score was added to it.
+// Nothing is gained by narrowing these: a threshold would move, or a whole tensor be converted for a part.
+bool gains_nothing(Op op) {
+  return op == Op::Equal || op == Op::NotEqual || op == Op::Less || op == Op::LessEqual ||
+         op == Op::Scatter || op == Op::UpdateSlice;
+}
+
+// Whether each value is used by anything but products, looking through reshapes.
+std::vector<bool> values_used_in_arithmetic(const Graph& graph) {
+  std::vector<bool> used(graph.value_count());
+  for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
+    if (is_product(node->op) || node->op == Op::Shape || (node->op == Op::Reshape && !used[node->result()]))
+      continue;
+    for (const ValueId operand : node->operands) used[operand] = true;
+  }
+  return used;
+}
+
+// It has to take the dtype of the queries, so it saturates if it does not fit.
+bool is_attention_mask(const Node& node, size_t operand) { return node.op == Op::Attention && operand == 3; }
+
+// The attention whose NaNs the node replaces, if any. Devices must see the two in one dtype.
+ValueId repaired_attention(const Graph& graph, const Node& node) {
+  const Node* test = node.op == Op::Select ? graph.producer(node.operands[0], Op::IsNan) : nullptr;
+  const bool repairs =
+      test && graph.producer(test->operands[0], Op::Attention) && !graph.constant(node.operands[1]);
+  return repairs ? test->operands[0] : kNoValue;
+}
+
+// The size that a finite mask takes when the dtype cannot hold it. It still hides its key, while the largest
+// would overflow as soon as a score was added to it.
 double saturated_size(DType half) { return largest_finite(half) / 2; }
 
-// Whether float16 would spoil a constant operand: an epsilon or a divisor would vanish, and anything large
-// but a mask would saturate.
-bool needs_range(const TensorData& data, const Node& node, size_t operand) {
-  constexpr double kSmallestNormal = 0x1p-14;
-  constexpr double kSmallestMask = 1e9;
-  const bool divides = operand == 1 && (node.op == Op::Divide || node.op == Op::Modulo);
-  // A norm's bias of next to nothing is no epsilon.
-  const bool may_vanish = node.op == Op::LayerNorm && operand == 2;
-  double largest = 0;
-  for (int64_t offset = 0; offset < data.nbytes(); offset += sizeof(float)) {
-    const double size = std::fabs(load_double(DType::Float32, data.address() + offset));
-    if (!std::isfinite(size) || (size >= kSmallestMask && may_be_mask(node, operand))) continue;
-    if (size > largest_finite(DType::Float16) || (divides && size != 0 && size < kSmallestNormal))
-      return true;
-    largest = std::max(largest, size);
+// Of the finite elements of a float32 constant that are not zero.
+struct Sizes {
+  float smallest = INFINITY;
+  float largest = 0;
+  bool are_whole = true;
+  bool are_exact = true;  // in the half dtype; known only while they are whole
+};
+
+Sizes sizes_of(const TensorData& data, DType half) {
+  Sizes sizes;
+  const std::byte* elements = data.address();
+  for (int64_t i = 0, count = data.count(); i < count; ++i) {
+    float size = 0;
+    std::memcpy(&size, elements + i * sizeof(float), sizeof(float));
+    size = std::fabs(size);
+    if (size == 0 || !std::isfinite(size)) continue;
+    sizes.smallest = std::min(sizes.smallest, size);
+    sizes.largest = std::max(sizes.largest, size);
+    if (!sizes.are_whole) continue;
+    sizes.are_whole = size == std::floor(size);
+    sizes.are_exact &= size == (half == DType::Float16 ? float(Float16(size)) : float(BFloat16(size)));
   }
-  return !may_vanish && largest != 0 && largest < kSmallestNormal;
+  data.buffer->release_pages(data.offset, data.nbytes());
+  return sizes;
+}
+
+// Whether a constant operand keeps its meaning as a half.
+bool constant_fits(const Sizes& sizes, DType half, const Node& node, size_t operand) {
+  constexpr float kSmallestNormal = 0x1p-14F;
+  // Whole numbers are ids, positions or sizes.
+  if (sizes.largest > largest_finite(half) || (sizes.are_whole && !sizes.are_exact)) return false;
+  if (half != DType::Float16 || sizes.largest == 0) return true;
+  const bool is_scale = node.op == Op::QuantizedLinear && operand == 2;
+  if (is_scale || (node.op == Op::Divide && operand == 1)) return sizes.smallest >= kSmallestNormal;
+  // An epsilon must not vanish, but a bias may.
+  const bool is_bias = operand >= 2 && (is_product(node.op) || node.op == Op::LayerNorm);
+  return is_bias || sizes.largest >= kSmallestNormal;
 }
 
 template <class Half>
@@ -103,93 +124,192 @@ void narrow_elements(const TensorData& source, const TensorData& target) {
   }
 }
 
-class Narrowing {
+// The value before a mark of `mark_exact_products`, if the node ends one.
+ValueId marked_value(const Graph& graph, const Node& node) {
+  const Node* start = node.op == Op::Bitcast ? graph.producer(node.operands[0], Op::Bitcast) : nullptr;
+  return start && graph.type(start->operands[0]) == graph.type(node.result()) ? start->operands[0] : kNoValue;
+}
+
+// What a graph and its regions share, so that each constant is read and narrowed once.
+class Constants {
  public:
-  explicit Narrowing(DType half) : half_(half) {}
+  using Data = std::shared_ptr<const TensorData>;
 
-  Graph run(const Graph& source) {
-    Graph graph;
-    GraphCopier copier(source, graph);
-    copier.copy_inputs();
-    const auto exact = [&](ValueId value) {
-      const ValueId copy = copier[value];
-      return graph.dtype(copy) == source.dtype(value)
-                 ? copy
-                 : graph.add(Op::Cast, {copy}, {{Attr::DType, DType::Float32}});
-    };
-    for (const Node& node : source.nodes()) {
-      graph.set_source(node.source);
-      const bool in_half = runs_in_half(source, graph, copier, node);
-      ValueIds operands;
-      for (const ValueId operand : node.operands) {
-        const bool narrows = in_half && source.dtype(operand) == DType::Float32;
-        const bool saturates = may_be_mask(node, operands.size()) && !repairs_attention(source, node);
-        operands.push_back(narrows ? narrow(graph, copier[operand], saturates) : exact(operand));
-      }
-      std::vector<GraphPtr> regions;
-      for (const GraphPtr& region : node.regions) regions.push_back(std::make_shared<Graph>(run(*region)));
-      const Node& copy = graph.add_node(node.op, operands, node.attrs, std::move(regions));
-      for (size_t i = 0; i < node.results.size(); ++i) copier.bind(node.results[i], copy.results[i]);
-    }
-    std::vector<NamedValue> outputs = source.outputs();
-    for (NamedValue& output : outputs) output.value = exact(output.value);
-    graph.set_outputs(std::move(outputs));
-    graph.remove_dead_code();
-    return graph;
+  explicit Constants(DType half) : half(half) {}
+
+  const Sizes& sizes(const Data& data) {
+    if (!sizes_.contains(data)) sizes_[data] = sizes_of(*data, half);
+    return sizes_[data];
   }
 
- private:
-  bool runs_in_half(const Graph& source, const Graph& graph, GraphCopier& copier, const Node& node) const {
-    if (const Policy policy = policy_of(node); policy != Policy::Follow) return policy == Policy::Half;
-    const auto is_narrowed = [&](ValueId operand) {
-      return source.dtype(operand) == DType::Float32 && graph.dtype(copier[operand]) == half_;
-    };
-    if (std::none_of(node.operands.begin(), node.operands.end(), is_narrowed)) return false;
-    for (size_t i = 0; half_ == DType::Float16 && i < node.operands.size(); ++i) {
-      const TensorData* data = source.constant(node.operands[i]);
-      if (data && data->dtype == DType::Float32 && needs_range(*data, node, i)) return false;
-    }
-    return true;
-  }
-
-  ValueId narrow(Graph& graph, ValueId value, bool saturate) {
-    if (graph.dtype(value) == half_) return value;
-    if (const std::shared_ptr<const TensorData>& data = graph.shared_constant(value))
-      return graph.add_constant(narrow(data));
-    if (saturate) {
-      const auto number = [&](double scalar) { return graph.add_scalar(DType::Float32, scalar); };
-      const ValueId size = graph.add(Op::Abs, {value});
-      const ValueId too_large =
-          graph.add(Op::And, {graph.add(Op::Less, {number(largest_finite(half_)), size}),
-                              graph.add(Op::Less, {size, number(INFINITY)})});
-      const ValueId saturated =
-          graph.add(Op::Multiply, {graph.add(Op::Sign, {value}), number(saturated_size(half_))});
-      value = graph.add(Op::Select, {too_large, saturated, value});
-    }
-    return graph.add(Op::Cast, {value}, {{Attr::DType, half_}});
-  }
-
-  const std::shared_ptr<const TensorData>& narrow(const std::shared_ptr<const TensorData>& data) {
-    std::shared_ptr<const TensorData>& narrowed = constants_[data];
-    if (!narrowed) {
+  const Data& narrowed(const Data& data) {
+    Data& result = narrowed_[data];
+    if (!result) {
       const auto recipe = [&] { return "narrow " + WeightCache::value_key(*data); };
-      narrowed = std::make_shared<TensorData>(derive_constant(half_, data->shape, recipe, [&] {
-        TensorData target = TensorData::allocate(half_, data->shape);
-        half_ == DType::Float16 ? narrow_elements<Float16>(*data, target)
-                                : narrow_elements<BFloat16>(*data, target);
+      result = std::make_shared<TensorData>(derive_constant(half, data->shape, recipe, [&] {
+        TensorData target = TensorData::allocate(half, data->shape);
+        half == DType::Float16 ? narrow_elements<Float16>(*data, target)
+                               : narrow_elements<BFloat16>(*data, target);
         data->buffer->release_pages(data->offset, data->nbytes());
         return target;
       }));
     }
-    return narrowed;
+    return result;
   }
 
+  const DType half;
+
+ private:
+  std::map<Data, Sizes> sizes_;
+  std::map<Data, Data> narrowed_;
+};
+
+// Copies one graph or region, with halves where they are safe.
+class Narrowing {
+ public:
+  Narrowing(const Graph& source, Exactness of_outputs, Constants& constants)
+      : source_(source),
+        constants_(constants),
+        half_(constants.half),
+        needs_(needed_exactness(source, of_outputs)),
+        in_arithmetic_(values_used_in_arithmetic(source)),
+        fits_(source.value_count()) {}
+
+  Graph run() && {
+    copier_.copy_inputs();
+    for (const Node& node : source_.nodes()) {
+      graph_.set_source(node.source);
+      if (const ValueId marked = marked_value(source_, node); marked != kNoValue) {
+        copier_.bind(node.result(), exact(marked));
+      } else if (info(node.op).kind == OpKind::Control) {
+        copy_in_float32(node);
+      } else if (runs_in_half(node)) {
+        copy_in_half(node);
+      } else {
+        copy_in_float32(node);
+        fits_[node.result()] = result_fits(node);
+      }
+    }
+    std::vector<NamedValue> outputs = source_.outputs();
+    for (NamedValue& output : outputs) output.value = exact(output.value);
+    graph_.set_outputs(std::move(outputs));
+    graph_.remove_dead_code();
+    return std::move(graph_);
+  }
+
+ private:
+  bool is_narrowed(ValueId value) {
+    const ValueId copy = copier_[value];
+    return graph_.dtype(copy) != source_.dtype(value);
+  }
+
+  bool operand_fits(const Node& node, size_t index) {
+    const ValueId operand = node.operands[index];
+    if (source_.dtype(operand) != DType::Float32 || is_attention_mask(node, index)) return true;
+    const Constants::Data& data = source_.shared_constant(operand);
+    return data ? constant_fits(constants_.sizes(data), half_, node, index) : fits_[operand];
+  }
+
+  bool operands_fit(const Node& node, size_t first = 0) {
+    for (size_t i = first; i < node.operands.size(); ++i) {
+      if (!operand_fits(node, i)) return false;
+    }
+    return true;
+  }
+
+  bool runs_in_half(const Node& node) {
+    if (const ValueId attention = repaired_attention(source_, node); attention != kNoValue)
+      return is_narrowed(attention);
+    const Exactness need = exactness_of(node, needs_);
+    if (is_product(node.op)) {
+      if (need == Exactness::WithProduct || source_.dtype(node.result()) != DType::Float32) return false;
+      // Whatever a product takes is a weight or an activation, unless its values show otherwise.
+      for (size_t i = 0; i < node.operands.size(); ++i) {
+        if (source_.constant(node.operands[i]) && !operand_fits(node, i)) return false;
+      }
+      return true;
+    }
+    // A mean is in range, but a difference from it may cancel all the digits of a half.
+    if (node.op == Op::ReduceMean && in_arithmetic_[node.result()]) return false;
+    return need == Exactness::None && !leaves_range(source_, node) && !gains_nothing(node.op) &&
+           std::any_of(node.operands.begin(), node.operands.end(),
+                       [&](ValueId x) { return is_narrowed(x); }) &&
+           operands_fit(node);
+  }
+
+  // Of a node that stays in float32.
+  bool result_fits(const Node& node) {
+    if (node.op == Op::ReduceMean) return false;
+    if (node.op == Op::Cast) return source_.dtype(node.operands[0]) == DType::Bool;
+    return !is_product(node.op) && !leaves_range(source_, node) &&
+           operands_fit(node, is_bounded(node.op) ? 1 : 0);
+  }
+
+  void copy_in_float32(const Node& node) {
+    ValueIds operands;
+    for (const ValueId operand : node.operands) operands.push_back(exact(operand));
+    std::vector<GraphPtr> regions;
+    for (const GraphPtr& region : node.regions)
+      regions.push_back(
+          std::make_shared<Graph>(Narrowing(*region, exactness_of(node, needs_), constants_).run()));
+    const Node& copy = graph_.add_node(node.op, operands, node.attrs, std::move(regions));
+    for (size_t i = 0; i < node.results.size(); ++i) copier_.bind(node.results[i], copy.results[i]);
+  }
+
+  void copy_in_half(const Node& node) {
+    // Any vector that is added to a linear layer has been fused as its bias, be it a mask or a list of ids.
+    const size_t last = node.operands.size() - 1;
+    const bool parts_with_bias = (node.op == Op::Linear || node.op == Op::QuantizedLinear) &&
+                                 node.operands.size() == info(node.op).max_operands &&
+                                 !operand_fits(node, last);
+    ValueIds operands;
+    for (size_t i = 0; i < (parts_with_bias ? last : last + 1); ++i) {
+      const ValueId copy = copier_[node.operands[i]];
+      const bool narrows = source_.dtype(node.operands[i]) == DType::Float32;
+      operands.push_back(narrows ? narrow(copy, is_attention_mask(node, i)) : copy);
+    }
+    ValueId result = graph_.add(node.op, operands, node.attrs);
+    if (parts_with_bias) result = graph_.add(Op::Add, {widen(result), exact(node.operands[last])});
+    copier_.bind(node.result(), result);
+    fits_[node.result()] = !parts_with_bias;
+  }
+
+  ValueId widen(ValueId value) { return graph_.add(Op::Cast, {value}, {{Attr::DType, DType::Float32}}); }
+  ValueId exact(ValueId value) { return is_narrowed(value) ? widen(copier_[value]) : copier_[value]; }
+
+  ValueId narrow(ValueId value, bool saturate) {
+    if (graph_.dtype(value) == half_) return value;
+    if (const std::shared_ptr<const TensorData>& data = graph_.shared_constant(value))
+      return graph_.add_constant(constants_.narrowed(data));
+    if (saturate) {
+      const auto number = [&](double scalar) { return graph_.add_scalar(DType::Float32, scalar); };
+      const ValueId size = graph_.add(Op::Abs, {value});
+      const ValueId too_large =
+          graph_.add(Op::And, {graph_.add(Op::Less, {number(largest_finite(half_)), size}),
+                               graph_.add(Op::Less, {size, number(INFINITY)})});
+      const ValueId saturated =
+          graph_.add(Op::Multiply, {graph_.add(Op::Sign, {value}), number(saturated_size(half_))});
+      value = graph_.add(Op::Select, {too_large, saturated, value});
+    }
+    return graph_.add(Op::Cast, {value}, {{Attr::DType, half_}});
+  }
+
+  const Graph& source_;
+  Constants& constants_;
   DType half_;
-  std::map<std::shared_ptr<const TensorData>, std::shared_ptr<const TensorData>> constants_;
+  std::vector<Exactness> needs_;
+  std::vector<bool> in_arithmetic_;
+  // Whether a computed value is known to be an activation of ordinary size. An input may hold anything.
+  std::vector<bool> fits_;
+  Graph graph_;
+  GraphCopier copier_{source_, graph_};
 };
 
 }  // namespace
 
-Graph lower_precision(const Graph& graph, DType half) { return Narrowing(half).run(graph); }
+Graph lower_precision(const Graph& graph, DType half) {
+  Constants constants(half);
+  return Narrowing(graph, Exactness::None, constants).run();
+}
 
 }  // namespace mg

@@ -1,12 +1,36 @@
+// `precision=`: a model's products run in a half dtype, and its activations stay half between them.
 #pragma once
+
+#include <vector>
 
 #include "ir/graph.h"
 
 namespace mg {
 
-// Runs the float32 contractions of a graph, and the plain arithmetic downstream of them, in a half dtype.
-// What no contraction feeds (masks, positions, sizes) stays exact, as do ops that overflow easily.
-// Inputs and outputs keep their dtypes.
+// Narrows float32 weights and activations, and nothing else. Inputs and outputs keep their dtypes.
+// - A product narrows its operands, unless a constant among them does not fit or its result must be exact.
+// - Other arithmetic follows a half operand only if all its operands are known to fit, it cannot overflow
+//   easily, and its result need not be exact.
 Graph lower_precision(const Graph& graph, DType half);
+
+// Marks as exact the products with an operand that is computed from integers alone, such as positions or a
+// DFT's table. It must run before folding, which makes such an operand look like a weight. The mark is a
+// bitcast to int32 and back, which `lower_precision` removes.
+Graph mark_exact_products(const Graph& graph);
+
+// How far back from a value the arithmetic must stay in float32.
+enum class Exactness : uint8_t {
+  None,
+  UpToProduct,  // the value is ranked, so rounding after the product would only make ties
+  WithProduct,  // it becomes an integer or an angle, or its logarithm is taken
+};
+
+// For each value, given the exactness of all the graph's outputs.
+std::vector<Exactness> needed_exactness(const Graph& graph, Exactness of_outputs);
+
+// The most that any of a node's results needs.
+Exactness exactness_of(const Node& node, const std::vector<Exactness>& needs);
+
+bool is_product(Op op);
 
 }  // namespace mg

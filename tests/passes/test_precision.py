@@ -1,7 +1,9 @@
 import numpy as np
+import onnx.parser
 import pytest
 
 import mpsgraph as mg
+import mpsgraph.onnx
 
 rng = np.random.default_rng(0)
 HALVES = [("float16", "f16", 2e-2), ("bfloat16", "bf16", 2e-1)]
@@ -74,6 +76,86 @@ def test_constants_that_float16_cannot_hold_keep_their_value(device, name):
     y = g.placeholder(x.shape, mg.float32) @ np.eye(2, dtype=np.float32)
     exe = g.compile(OUT_OF_RANGE[name](y), device=device, precision="float16")
     np.testing.assert_allclose(exe(x).numpy(), OUT_OF_RANGE[name](x), rtol=1e-3)
+
+
+EYE = np.eye(2, dtype=np.float32)
+RAMP = np.arange(5000, dtype=np.float32)
+
+
+def single(x):
+    return mg.astype(x, mg.float32)
+
+
+def fourier_table(g, length):
+    steps = g.arange(2)[:, None] * g.arange(length)
+    return mg.cos(single(steps) * (2 * np.pi / length))
+
+
+# Each takes x = [[0.5, 0.75]], which a half holds exactly, and integers i = [[100001, 3001]].
+NO_ACTIVATIONS = {
+    "integer sums": (lambda x, i: single(i) * (mg.max(x @ EYE) / 1024), lambda x, i: i * 0.75 / 1024),
+    "ids beside activations": (lambda x, i: mg.concat([x @ EYE, single(i)]), lambda x, i: np.vstack([x, i])),
+    "a product of ids": (lambda x, i: single(i) @ EYE, lambda x, i: i),
+    "constant ids": (
+        lambda x, i: x @ EYE + np.float32([2049, 4097]),
+        lambda x, i: x + np.array([2049, 4097]),
+    ),
+    "coordinates": (
+        lambda x, i: mg.take(
+            x.graph.constant(RAMP), mg.astype((x @ EYE + 0.123) * 4096, mg.int64)[0], axis=0
+        ),
+        lambda x, i: np.floor((x[0] + 0.123) * 4096),
+    ),
+    "angles": (lambda x, i: mg.sin(x @ (EYE * 1001.25)), lambda x, i: np.sin(x * 1001.25)),
+    "a table": (
+        lambda x, i: x @ fourier_table(x.graph, 7),
+        lambda x, i: x @ np.cos(np.outer([0, 1], np.arange(7)) * 2 * np.pi / 7),
+    ),
+    "a variance": (lambda x, i: mg.var(x @ EYE * 1024), lambda x, i: np.var(x * 1024)),
+    "a quotient": (lambda x, i: (x @ EYE * 1024) / (x @ EYE / 1024), lambda x, i: x * 0 + 2**20),
+    "a spectrum's logarithm": (
+        lambda x, i: mg.log((x * 1000) ** 2 @ EYE),
+        lambda x, i: np.log((x * 1000) ** 2),
+    ),
+    "a large input": (lambda x, i: x @ EYE + x * 1e6, lambda x, i: x + x * 1e6),
+    "large weights": (lambda x, i: x @ (EYE * 100_001), lambda x, i: x * 100_001),
+    "a threshold": (lambda x, i: single(x @ EYE < 0.50001), lambda x, i: [[1, 0]]),
+    "a ranking": (lambda x, i: mg.argmax(mg.nn.sigmoid(x @ EYE * 20), axis=1), lambda x, i: [1]),
+    "angles in a branch": (
+        lambda x, i: (lambda y: mg.cond(i[0, 0] > 0, lambda: mg.sin(y), lambda: y))(x @ (EYE * 1001.25)),
+        lambda x, i: np.sin(x * 1001.25),
+    ),
+}
+
+
+@pytest.mark.parametrize("precision", ["float16", "bfloat16"])
+@pytest.mark.parametrize("name", NO_ACTIVATIONS)
+def test_only_weights_and_activations_narrow(device, precision, name):
+    formula, reference = NO_ACTIVATIONS[name]
+    x, i = np.float32([[0.5, 0.75]]), np.int32([[100_001, 3001]])
+    g = mg.Graph()
+    result = formula(g.placeholder(x.shape, x.dtype), g.placeholder(i.shape, i.dtype))
+    actual = g.compile(result, device=device, precision=precision)(x, i).numpy()
+    np.testing.assert_allclose(actual, reference(x.astype(float), i), rtol=2e-6, atol=2e-6)
+
+
+@pytest.mark.parametrize("length", [8, 100, 1024])
+def test_a_fourier_transform_stays_exact(device, length):
+    model = onnx.parser.parse_model(
+        f'<ir_version: 9, opset_import: ["": 17]> g (float[1, {length}, 1] x) => (y) {{ y = DFT(x) }}'
+    )
+    x = rng.standard_normal((1, length, 1), np.float32)
+    y = mpsgraph.onnx.from_proto(model).compile(device=device, precision="float16").run({"x": x})["y"].numpy()
+    np.testing.assert_allclose(y[..., 0] + 1j * y[..., 1], np.fft.fft(x[..., 0]), atol=1e-5 * length**0.5)
+
+
+def test_a_residual_stream_stays_half_from_one_product_to_the_next():
+    g = mg.Graph()
+    table, weight = rng.standard_normal((10, 8), np.float32), rng.standard_normal((8, 8), np.float32)
+    stream = mg.take(g.constant(table), g.placeholder((3,), mg.int64), axis=0)
+    for _ in range(3):
+        stream = stream + mg.nn.gelu(mg.nn.layer_norm(stream, (8,)) @ weight)
+    assert g.compile(stream, device="cpu", precision="float16").dump().count('"mps.cast"') == 3
 
 
 def test_other_precisions_are_refused():
