@@ -5,6 +5,7 @@
 #include "ir/file.h"
 #include "ir/formats/replacing_file.h"
 #include "ir/text.h"
+#include "passes/pipeline.h"
 
 namespace mg::bindings {
 namespace {
@@ -75,6 +76,8 @@ void bind_formats(py::module_& module) {
   module.def("dump_graph", [](const Graph& graph, bool elide_constants) {
     return dump(graph, {.elide_constants = elide_constants});
   });
+  module.def("run_pass",
+             [](std::string_view text, std::string_view name) { return dump(run_pass(parse(text), name)); });
   module.def("graph_nodes", graph_nodes);
   module.def("constant_bytes", [](const Graph& graph) {
     std::unordered_set<const std::byte*> seen;
