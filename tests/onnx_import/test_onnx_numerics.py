@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper
-from onnx_models import MICROSOFT, declare, floats, make_model, run
+from onnx_models import MICROSOFT, declare, floats, ints, make_model, run
 
 F16, F32, I32 = np.float16, np.float32, np.int32
 
@@ -74,9 +74,21 @@ def test_a_float16_product_is_scaled_before_it_is_rounded(device, op_type, optio
     np.testing.assert_array_equal(y, np.full((3, 3), 2500, F16), strict=True)
 
 
-def test_a_float16_bias_is_scaled_before_it_is_rounded(device):
-    (y,) = run_node(device, "Gemm", F16([[200]]), F16([[-256]]), F16([[40960]]), beta=2.0)
-    np.testing.assert_array_equal(y, F16([[30720]]), strict=True)
+def assert_sum_is_rounded_once(device, shape, beta):
+    a, c = np.full((2, 2), 256, F16), np.full(shape, -40960, F16)
+    (y,) = run_node(device, "Gemm", a, F16([[192, 192], [192, 192]]), c, beta=beta)
+    np.testing.assert_array_equal(y, np.full((2, 2), 98304 - 40960 * beta, F16), strict=True)
+
+
+@pytest.mark.parametrize(("shape", "beta"), [((2, 2), 1.0), ((2,), 2.0)])
+def test_a_float16_product_meets_its_addend_before_it_is_rounded(device, shape, beta):
+    assert_sum_is_rounded_once(device, shape, beta)
+
+
+@pytest.mark.parametrize("shape", [(), (2,), (1, 2)])
+def test_a_plain_float16_bias_joins_the_sums_on_the_cpu(shape):
+    """On Metal a linear layer stays in float16, and so rounds its product first."""
+    assert_sum_is_rounded_once("cpu", shape, 1.0)
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -93,6 +105,57 @@ def test_an_exported_atan2_agrees_with_pytorch(device, dtype):
     torch.onnx.export(Phase(), example, file, input_names=["y", "x"], dynamo=False)
     (angle,) = run(onnx.load_from_string(file.getvalue()), {"y": y, "x": x}, device)
     np.testing.assert_allclose(angle, Phase()(*example).numpy(), 2 * np.finfo(dtype).eps, strict=True)
+
+
+def with_unused_rows(cache, lengths, garbage):
+    return np.where(
+        np.arange(cache.shape[-2])[:, None] < ints(*lengths)[:, None, None, None], cache, F32(garbage)
+    )
+
+
+def grouped_step(new, caches, **options):
+    lengths = I32([2, 5]) + new[0].shape[1] - 1
+    operands = *new, *caches, lengths, lengths.max() + I32(1)
+    return (
+        "GroupQueryAttention",
+        operands,
+        {"domain": MICROSOFT, "num_heads": 2, "kv_num_heads": 2, **options},
+    )
+
+
+def padded_step(new, caches, **options):
+    query = new[0].reshape(2, -1, 2, 8).swapaxes(1, 2).copy()
+    return "Attention", (query, *caches, None, None, None, ints(2, 5)), {"opset": 24, **options}
+
+
+def buffered_step(new, caches, **options):
+    operands = *new, None, None, None, *caches, I32([2])
+    return "MultiHeadAttention", operands, {"domain": MICROSOFT, "num_heads": 2, **options}
+
+
+@pytest.mark.parametrize("garbage", [np.nan, np.inf, 3e38])
+@pytest.mark.parametrize("length", [1, 3])
+@pytest.mark.parametrize(
+    ("step", "options"),
+    [
+        (grouped_step, {}),
+        (grouped_step, {"softcap": 5.0}),
+        (grouped_step, {"smooth_softmax": 1}),
+        (padded_step, {}),
+        (padded_step, {"is_causal": 1}),
+        (padded_step, {"softcap": 5.0}),
+        (buffered_step, {}),
+        (buffered_step, {"unidirectional": 1}),
+    ],
+)
+def test_the_unused_part_of_a_cache_does_not_reach_the_result(device, step, options, length, garbage):
+    new, caches = floats(3, 2, length, 16), floats(2, 2, 2, 9, 8)
+    results = []
+    for filling in (0, garbage):
+        op_type, operands, attributes = step(new, with_unused_rows(caches, (2, 5), filling), **options)
+        results += run_node(device, op_type, *operands, **attributes)
+    assert np.isfinite(results[0]).all()
+    np.testing.assert_allclose(results[1], results[0], atol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from typing import Any, NamedTuple
 
+import node_cases
 import numpy as np
 import onnx
 import pytest
@@ -101,6 +102,26 @@ def test_defaults_spelled_differently():
     check_node(
         "cpu", "RNN", floats(3, 1, 2), *floats(2, 1, 2, 2), hidden_size=2, activations=["Tanh", "Tanh"]
     )
+
+
+@pytest.mark.slow
+def test_node_cases_load_with_every_default_written_out():
+    refused, written = node_cases.refusals_on("cpu"), 0
+    for case in node_cases.load():
+        model = onnx.load_from_string(case.model)
+        if len(model.graph.node) > 1 or case.name in refused:
+            continue
+        (node,) = model.graph.node
+        given = {attribute.name for attribute in node.attribute}
+        declared = onnx.defs.get_schema(node.op_type, model.opset_import[0].version).attributes
+        defaults = [
+            a.default_value for name, a in declared.items() if name not in given and a.default_value.type
+        ]
+        if defaults:
+            node.attribute.extend(defaults)
+            node_cases.check(case._replace(model=model.SerializeToString()), "cpu")
+            written += 1
+    assert written > 500
 
 
 def test_every_input_is_known():

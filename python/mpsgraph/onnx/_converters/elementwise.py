@@ -99,6 +99,8 @@ def mean(node: Node, first: Tensor, *rest: Tensor) -> Tensor:
 def activate(x: Tensor, name: str, **given: float | None) -> Tensor:
     """Applies an activation. A parameter that is left out, or is None, takes its default."""
     function, defaults = choice(ACTIVATIONS, name, "activation")
+    if name in _UNARY:
+        return function(x)
     parameters = defaults | {key: value for key, value in given.items() if value is not None}
     return mg.astype(function(widen(x), **parameters), x.dtype)
 

@@ -36,16 +36,21 @@ def gemm(
     dtype = a.dtype
     if transA and a.ndim > 1:
         a = mg.matrix_transpose(a)
-    if alpha != 1:
-        # The product may fit in half precision only once it is scaled.
+    c = c if beta else None
+    is_bias = c is not None and alpha == beta == 1 and all(extent == 1 for extent in c.shape[:-1])
+    if alpha != 1 or (c is not None and not is_bias):
+        # The product may fit in half precision only once it is scaled and summed.
         a = widen(a)
     y = quantized_product(node, a, b, transposed=bool(transB))
     if y is None and is_float(a):
+        if c is not None and is_bias and b.ndim == 2:
+            bias = mg.broadcast_to(mg.reshape(c, (-1,)), [_ops.extent(b, 0 if transB else 1)])
+            return _ops.linear(a, b, bias, transposed=bool(transB))
         y = _ops.linear(a, b, transposed=bool(transB))
     elif y is None:
         y = mg.matmul(a, mg.matrix_transpose(b) if transB else b)
     y = _scaled(y, alpha)
-    if c is not None and beta != 0:
+    if c is not None:
         y = y + _scaled(c, beta)
     return mg.astype(y, dtype)
 

@@ -21,20 +21,10 @@ def _per_channel(parameter: Tensor, x: Tensor) -> Tensor:
     return mg.reshape(parameter, [*_ops.extents(parameter), *[1] * (x.ndim - 1 - parameter.ndim)])
 
 
-def _peak(x: Tensor, axes: Sequence[int]) -> Tensor:
-    return _ops.primitive("reduce_max", [x], axes=sorted(axes), keep_dims=True) if axes else x
-
-
 def _centered(x: Tensor, axes: Sequence[int]) -> Tensor:
     """x less its mean. Subtracting one of its own elements first makes that exactly 0 where x is flat."""
-    shifted = x - _peak(x, axes)
+    shifted = x - x[tuple(slice(1 if axis in axes else None) for axis in range(x.ndim))]
     return shifted - mg.mean(shifted, axis=tuple(axes), keepdims=True)
-
-
-def _magnitude(x: Tensor, axes: Sequence[int]) -> Tensor:
-    """What to divide x by, so that its squares neither overflow nor vanish."""
-    peak = _peak(mg.abs(x), axes)
-    return mg.where(mg.isfinite(peak) & (peak > 0), peak, 1)
 
 
 @converts("BatchNormalization")
@@ -85,8 +75,7 @@ def mean_variance_norm(
     axes = tuple({axis_of(axis, x.ndim) for axis in axes or range(x.ndim)})
     y = _centered(widen(x), axes)
     if normalize_variance:
-        magnitude = _magnitude(y, axes)
-        y = y / (mg.sqrt(mg.mean(mg.square(y / magnitude), axis=axes, keepdims=True)) * magnitude + epsilon)
+        y = y / (mg.std(y, axis=axes, keepdims=True) + epsilon)
     return mg.astype(y, x.dtype)
 
 
@@ -173,9 +162,9 @@ def rms_norm(
 def lp_normalization(node: Node, x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
     if p not in (1, 2):
         raise FormatError(f"p must be 1 or 2, not {p}")
-    wide = widen(x) / _magnitude(widen(x), [axis_of(axis, x.ndim)])
-    total = mg.sum(mg.abs(wide) if p == 1 else wide * wide, axis=axis, keepdims=True)
-    return mg.astype(mg.where(total == 0, 0, wide / (total if p == 1 else mg.sqrt(total))), x.dtype)
+    wide, axes = widen(x), (axis_of(axis, x.ndim),)
+    length = mg.sum(mg.abs(wide), axis=axes, keepdims=True) if p == 1 else _ops.vector_norm(wide, axes, True)
+    return mg.astype(mg.where(length == 0, 0, wide / length), x.dtype)
 
 
 @converts("LRN")
