@@ -244,3 +244,16 @@ def test_reshaping_no_boxes(device, count, shape):
 def test_top_k_of_minus_one_takes_all(device, k):
     graph = program("fp32[?] x, int32 k", f"fp32[?] y, int32[?] at = topk(x = x, k = {k});")
     assert run(graph, device, [1, 3, 2], -1).tolist() == [3, 2, 1]
+
+
+def test_precision_leaves_sampling_coordinates_alone(device):
+    # The product gives 0.25 exactly. The place that follows from it, 2500.625, has no half-precision value.
+    graph = program(
+        "fp32[1, 1, 1, 4002] x, fp32[1, 1, 1, 2] flow",
+        """fp32[1, 1, 1, 2] at = linear(x = flow, weight = fp32[2, 2]([[0.5, 0], [0, 0.5]]));
+        fp32[1, 1, 1, 1] y = resample(x = x, coordinates = at, sampling_mode = string("bilinear"),
+            padding_mode = string("border"), padding_value = fp32(0), align_corners = bool(true),
+            coordinates_mode = string("normalized_minus_one_to_one"));""",
+    )
+    x = (np.arange(4002, dtype=np.float32) % 2).reshape(1, 1, 1, -1)
+    assert run(graph, device, x, [[[[0.5, 0]]]], precision="float16").item() == 0.625
