@@ -56,7 +56,7 @@ def test_the_check_sees_each_kind_of_violation():
 
 def test_no_folder_is_crowded():
     counts = Counter(path.parent.relative_to(CSRC).as_posix() for path in sources())
-    assert {folder for folder, count in counts.items() if count > 26} <= {"metal"}
+    assert {folder for folder, count in counts.items() if count > 26} == set()
 
 
 def test_a_type_name_has_one_meaning():

@@ -21,7 +21,7 @@ namespace mg::bindings {
 namespace {
 
 using py::arg;
-using Tensors = std::vector<TensorData>;
+using DataList = std::vector<TensorData>;
 
 // What calling the executable returns: the structure that was compiled.
 enum class Structure : uint8_t { Dict, List, Tuple, Single };
@@ -107,15 +107,15 @@ class NativeExecutable {
   std::shared_ptr<Executable> core;
 
   py::dict run(py::handle feeds, py::handle out) const {
-    const Tensors inputs = read_feeds(feeds);
-    Tensors results = read_out(out);
+    const DataList inputs = read_feeds(feeds);
+    DataList results = read_out(out);
     run_without_gil(inputs, results);
     return by_name(std::move(results));
   }
 
   py::object call(const py::args& positional, const py::kwargs& named) const {
-    const Tensors inputs = read_arguments(positional, named);
-    Tensors results(outputs_.size());
+    const DataList inputs = read_arguments(positional, named);
+    DataList results(outputs_.size());
     run_without_gil(inputs, results);
     if (structure_ == Structure::Single) return tensor_data_to_python(std::move(results[0]));
     const py::dict dict = by_name(std::move(results));
@@ -126,8 +126,8 @@ class NativeExecutable {
 
   py::dict encode(py::handle command_buffer, py::handle feeds, py::handle out) const {
     const std::shared_ptr<CommandBuffer> commands = command_buffer_from_python(command_buffer);
-    const Tensors inputs = read_feeds(feeds);
-    Tensors results = read_out(out);
+    const DataList inputs = read_feeds(feeds);
+    DataList results = read_out(out);
     {
       const GilRelease release;
       commands->encode(core, inputs, results);
@@ -137,15 +137,15 @@ class NativeExecutable {
 
   std::unique_ptr<StartedRun> start(py::handle feeds, py::handle out, py::handle should_stop) const {
     // These outlive the scope without the GIL, so that an error releases the arrays at once.
-    const Tensors inputs = read_feeds(feeds);
-    const Tensors slots = read_out(out);
+    const DataList inputs = read_feeds(feeds);
+    const DataList slots = read_out(out);
     const GilRelease release;
     return std::make_unique<StartedRun>(*core, inputs, slots,
                                         should_stop.is_none() ? nullptr : stopping_when(should_stop));
   }
 
   py::dict finish(StartedRun& started) const {
-    Tensors results;
+    DataList results;
     {
       const GilRelease release;
       results = started.finish();
@@ -154,8 +154,8 @@ class NativeExecutable {
   }
 
   py::list profile(py::handle feeds) const {
-    const Tensors inputs = read_feeds(feeds);
-    Tensors results(outputs_.size());
+    const DataList inputs = read_feeds(feeds);
+    DataList results(outputs_.size());
     std::vector<ProfileEntry> entries;
     run_without_gil(inputs, results);  // warms the caches and the memory
     {
@@ -176,7 +176,7 @@ class NativeExecutable {
   }
 
   py::list plan(py::handle feeds) const {
-    const Tensors inputs = read_feeds(feeds);
+    const DataList inputs = read_feeds(feeds);
     std::vector<PlannedStep> steps;
     {
       const GilRelease release;
@@ -212,9 +212,9 @@ class NativeExecutable {
 
   // The snapshot on the plain evaluator, with no optimisation.
   py::dict evaluate(py::handle feeds) const {
-    Tensors inputs = read_feeds(feeds);
+    DataList inputs = read_feeds(feeds);
     for (TensorData& input : inputs) input = read_on_host(input);
-    Tensors results;
+    DataList results;
     {
       const GilRelease release;
       Signature(*core->graph()).check(inputs);
@@ -224,7 +224,7 @@ class NativeExecutable {
   }
 
  private:
-  void run_without_gil(const Tensors& inputs, Tensors& results) const {
+  void run_without_gil(const DataList& inputs, DataList& results) const {
     const GilRelease release;
     core->run(inputs, results);
   }
@@ -242,10 +242,10 @@ class NativeExecutable {
     return *std::move(view);
   }
 
-  Tensors read_feeds(py::handle object) const {
+  DataList read_feeds(py::handle object) const {
     const py::dict feeds = as_dict(object, "feeds");
     if (feeds.size() != inputs_.size()) inputs_.require_known(feeds);
-    Tensors inputs;
+    DataList inputs;
     inputs.reserve(inputs_.size());
     for (size_t i = 0; i < inputs_.size(); ++i) {
       py::object value = inputs_.find(feeds, i);
@@ -259,10 +259,10 @@ class NativeExecutable {
     return inputs;
   }
 
-  Tensors read_arguments(const py::args& positional, const py::kwargs& named) const {
+  DataList read_arguments(const py::args& positional, const py::kwargs& named) const {
     if (positional.size() > inputs_.size()) inputs_.refuse(str("got ", positional.size(), " arguments"));
     if (positional.size() == inputs_.size() && named.empty()) {
-      Tensors inputs;
+      DataList inputs;
       inputs.reserve(inputs_.size());
       for (size_t i = 0; i < inputs_.size(); ++i)
         inputs.push_back(read_feed(PyTuple_GET_ITEM(positional.ptr(), i), i));
@@ -276,8 +276,8 @@ class NativeExecutable {
     return read_feeds(feeds);
   }
 
-  Tensors read_out(py::handle object) const {
-    Tensors results(outputs_.size());
+  DataList read_out(py::handle object) const {
+    DataList results(outputs_.size());
     if (object.is_none()) return results;
     const py::dict out = as_dict(object, "out");
     size_t found = 0;
@@ -296,7 +296,7 @@ class NativeExecutable {
     return results;
   }
 
-  py::dict by_name(Tensors results) const {
+  py::dict by_name(DataList results) const {
     py::dict dict;
     for (size_t i = 0; i < results.size(); ++i)
       dict[outputs_.names[i]] = tensor_data_to_python(std::move(results[i]));

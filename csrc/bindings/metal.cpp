@@ -6,7 +6,7 @@
 #include "bindings/executable.h"
 #include "bindings/interop.h"
 #include "ir/rewrite.h"
-#include "metal/interop.h"
+#include "metal/objects/interop.h"
 #include "runtime/devices.h"
 #include "runtime/stages/staged_program.h"
 #include "runtime/transfer.h"

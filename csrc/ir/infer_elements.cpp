@@ -111,9 +111,9 @@ class Elements {
   Dims flat_;
 };
 
-using Operands = std::vector<Elements>;
+using OperandElements = std::vector<Elements>;
 
-Dim gathered(const Inference& in, const Operands& operands, const Ints& position) {
+Dim gathered(const Inference& in, const OperandElements& operands, const Ints& position) {
   const size_t axis = in.attrs.integer(Attr::Axis);
   const size_t after = axis + in.rank(1);
   const int64_t size = operands[0].shape()[axis];
@@ -138,14 +138,14 @@ Dim sliced(const Inference& in, const Elements& source, Ints position) {
   return source.at(position);
 }
 
-Dim joined(const Operands& parts, size_t axis, Ints position) {
+Dim joined(const OperandElements& parts, size_t axis, Ints position) {
   const Elements* part = parts.data();
   for (; position[axis] >= part->shape()[axis]; ++part) position[axis] -= part->shape()[axis];
   return part->at(position);
 }
 
 // The result's element at a position, which is the `flat`-th in row-major order.
-Dim element_at(const Inference& in, const Operands& operands, const Ints& position, int64_t flat) {
+Dim element_at(const Inference& in, const OperandElements& operands, const Ints& position, int64_t flat) {
   if (info(in.node.op).kind == OpKind::Elementwise) {
     const auto at = [&](size_t i) { return i < operands.size() ? operands[i].at(position) : Dim(0); };
     return combine(in, at(0), at(1), at(2));
@@ -191,7 +191,7 @@ bool tracks_elements(const TensorType& type) {
 std::optional<Dims> infer_elements(Inference& in) {
   const TensorType& type = in.results[0];
   if (!in.node.regions.empty() || !tracks_elements(type)) return std::nullopt;
-  Operands operands;
+  OperandElements operands;
   for (size_t i = 0; in.node.op != Op::Shape && i < in.node.data_operands().size(); ++i) {
     if (!tracks_elements(in.type(i))) return std::nullopt;
     operands.emplace_back(in, i);

@@ -1,7 +1,7 @@
 // Linked in place of the Metal device off macOS.
 #include "base/error.h"
 #include "device/device.h"
-#include "metal/interop.h"
+#include "metal/objects/interop.h"
 
 namespace mg {
 namespace {

@@ -5,10 +5,10 @@
 #include <vector>
 
 #include "metal/device.h"
-#include "metal/identity.h"
+#include "metal/objects/identity.h"
+#include "metal/objects/views.h"
 #include "metal/program.h"
 #include "metal/updating_program.h"
-#include "metal/views.h"
 
 namespace mg::metal {
 namespace {
@@ -77,7 +77,7 @@ class MetalBatch final : public Batch {
 
  private:
   MetalDevice& device_;
-  std::vector<Queue::Step> steps_;
+  std::vector<Queue::Task> steps_;
 };
 
 }  // namespace

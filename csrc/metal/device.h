@@ -4,9 +4,9 @@
 #include <mutex>
 
 #include "device/device.h"
-#include "metal/buffers.h"
+#include "metal/kernels/slice_writer.h"
+#include "metal/objects/buffers.h"
 #include "metal/queue.h"
-#include "metal/slice_writer.h"
 
 namespace mg::metal {
 

@@ -6,10 +6,10 @@
 #include "memory/stats.h"
 #include "memory/weight_cache.h"
 #include "metal/batch.h"
-#include "metal/identity.h"
+#include "metal/objects/identity.h"
+#include "metal/objects/views.h"
 #include "metal/program.h"
 #include "metal/updating_program.h"
-#include "metal/views.h"
 #include "metal/workarounds/workarounds.h"
 
 namespace mg::metal {

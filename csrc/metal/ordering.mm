@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "metal/buffers.h"
+#include "metal/objects/buffers.h"
 
 namespace mg::metal {
 

@@ -9,8 +9,8 @@
 #include <unordered_map>
 
 #include "memory/stats.h"
-#include "metal/lowering.h"
-#include "metal/views.h"
+#include "metal/graph/lowering.h"
+#include "metal/objects/views.h"
 #include "metal/workarounds/workarounds.h"
 
 // Undocumented: prints the graph's MLIR to standard error.

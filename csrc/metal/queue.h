@@ -19,13 +19,13 @@ class Encoder;
 // hazard that it cannot see waits for an event.
 class Queue {
  public:
-  using Step = std::function<void(Encoder&)>;
+  using Task = std::function<void(Encoder&)>;
 
   explicit Queue(id<MTLDevice> device);
 
   // Encodes the steps and commits them, one caller at a time. An error ends the encoding, and the event then
   // raises it once the earlier steps have run.
-  EventPtr submit(std::span<const Step> steps);
+  EventPtr submit(std::span<const Task> steps);
 
  private:
   friend class Encoder;

@@ -60,7 +60,7 @@ void end_commit(Completion& completion, Progress& progress, uint64_t number) {
 Queue::Queue(id<MTLDevice> device)
     : device_(device), queue_(made([device newCommandQueue], "a command queue")), progress_(device) {}
 
-EventPtr Queue::submit(std::span<const Step> steps) {
+EventPtr Queue::submit(std::span<const Task> steps) {
   return guarded([&]() -> EventPtr {
     const std::lock_guard lock(mutex_);
     hazards_.forget_through(progress_.last_ended());
@@ -74,7 +74,7 @@ EventPtr Queue::submit(std::span<const Step> steps) {
         return false;
       }
     };
-    for (const Step& step : steps) {
+    for (const Task& step : steps) {
       if (!attempt([&] { step(encoder); })) break;
     }
     attempt([&] { encoder.commit(); });

@@ -5,8 +5,8 @@
 #include <memory>
 #include <vector>
 
+#include "metal/kernels/slice_writer.h"
 #include "metal/program.h"
-#include "metal/slice_writer.h"
 #include "metal/workarounds/deferred_updates.h"
 
 namespace mg::metal {
@@ -29,7 +29,7 @@ class UpdatingProgram final : public Program {
   std::vector<PlannedStep> steps() const override;
 
   // Adds the first two steps to the batch, and returns the third.
-  Queue::Step run(Batch& batch, std::span<const TensorData> inputs,
+  Queue::Task run(Batch& batch, std::span<const TensorData> inputs,
                   std::span<const TensorData> outputs) const;
 
  private:

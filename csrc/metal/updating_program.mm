@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "metal/views.h"
+#include "metal/objects/views.h"
 
 namespace mg::metal {
 
@@ -45,7 +45,7 @@ std::vector<PlannedStep> UpdatingProgram::steps() const {
   return steps;
 }
 
-Queue::Step UpdatingProgram::run(Batch& batch, std::span<const TensorData> inputs,
+Queue::Task UpdatingProgram::run(Batch& batch, std::span<const TensorData> inputs,
                                  std::span<const TensorData> outputs) const {
   std::vector<TensorData> results;
   for (const size_t output : kept_) results.push_back(outputs[output]);

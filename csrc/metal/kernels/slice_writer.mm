@@ -1,10 +1,10 @@
-#include "metal/slice_writer.h"
+#include "metal/kernels/slice_writer.h"
 
 #include <algorithm>
 #include <vector>
 
 #include "memory/stats.h"
-#include "metal/buffers.h"
+#include "metal/objects/buffers.h"
 
 namespace mg::metal {
 namespace {

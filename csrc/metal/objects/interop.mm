@@ -1,4 +1,4 @@
-#include "metal/interop.h"
+#include "metal/objects/interop.h"
 
 #include <objc/runtime.h>
 
@@ -7,9 +7,9 @@
 #include "memory/stats.h"
 #include "memory/views.h"
 #include "metal/device.h"
+#include "metal/objects/tensors.h"
+#include "metal/objects/views.h"
 #include "metal/program.h"
-#include "metal/tensors.h"
-#include "metal/views.h"
 
 namespace mg::metal {
 namespace {
@@ -191,7 +191,7 @@ PackageOrder write_package(Device& device, const Graph& graph, const std::string
 
 void run_package(Device& device, const std::string& path, std::span<const TensorData> inputs,
                  std::span<const TensorData> outputs) {
-  const Queue::Step step = [&](Encoder& encoder) {
+  const Queue::Task step = [&](Encoder& encoder) {
     MPSGraphExecutable* executable =
         made([[MPSGraphExecutable alloc] initWithMPSGraphPackageAtURL:package_url(path)
                                                 compilationDescriptor:compilation_descriptor()],

@@ -1,4 +1,4 @@
-#include "metal/lower_elementwise.h"
+#include "metal/graph/lower_elementwise.h"
 
 namespace mg::metal {
 

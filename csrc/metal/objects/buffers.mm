@@ -1,4 +1,4 @@
-#include "metal/buffers.h"
+#include "metal/objects/buffers.h"
 
 #include <unistd.h>
 

@@ -1,9 +1,9 @@
-#include "metal/views.h"
+#include "metal/objects/views.h"
 
 #include <algorithm>
 #include <numeric>
 
-#include "metal/buffers.h"
+#include "metal/objects/buffers.h"
 #include "metal/workarounds/workarounds.h"
 
 namespace mg::metal {

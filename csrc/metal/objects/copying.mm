@@ -1,7 +1,7 @@
 // The initialisers whose storage is Apple's own, from which we copy into a shared buffer.
 #include "metal/device.h"
+#include "metal/objects/views.h"
 #include "metal/program.h"
-#include "metal/views.h"
 #include "metal/workarounds/workarounds.h"
 
 namespace mg::metal {
@@ -37,7 +37,7 @@ TensorData MetalDevice::copy_out(MPSGraphTensorData* data) {
   if (copy.count() == 0) return copy;
   if (copy.rank() == 0) fail(ErrorKind::Shape, "cannot copy tensor data of rank 0; give it the shape [1]");
   const std::shared_ptr<MetalProgram> copier = copier_for(copy.dtype, copy.shape);
-  const Queue::Step step = [&](Encoder& encoder) {
+  const Queue::Task step = [&](Encoder& encoder) {
     encoder.will_use_anything();
     copier->encode(encoder, @[ data ], @[ to_tensor_data(copy) ]);
   };

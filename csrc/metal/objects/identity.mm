@@ -1,10 +1,10 @@
-#include "metal/identity.h"
+#include "metal/objects/identity.h"
 
 #include <algorithm>
 #include <vector>
 
-#include "metal/buffers.h"
-#include "metal/views.h"
+#include "metal/objects/buffers.h"
+#include "metal/objects/views.h"
 
 namespace mg::metal {
 namespace {

@@ -1,11 +1,11 @@
-#include "metal/lowering.h"
+#include "metal/graph/lowering.h"
 
-#include "metal/lower_elementwise.h"
+#include "metal/graph/lower_elementwise.h"
 
 namespace mg::metal {
 namespace {
 
-using Tensor = MPSGraphTensor*;
+using GraphTensor = MPSGraphTensor*;
 
 class Lowering {
  public:
@@ -14,56 +14,56 @@ class Lowering {
 
   LoweredGraph run() {
     for (const Node& node : source_.nodes()) {
-      Tensor result = lower(node);
+      GraphTensor result = lower(node);
       if (!result) fail(ErrorKind::Device, "MPSGraph could not build ", Graph::describe(node));
       // This drops the axes that reductions keep, and widens MPSGraph's int32 indices.
       tensors_[node.result()] =
           cast(reshape(result, source_.shape(node.result())), to_mps(source_.dtype(node.result())));
     }
-    NSMutableArray<Tensor>* targets = [NSMutableArray array];
+    NSMutableArray<GraphTensor>* targets = [NSMutableArray array];
     for (const NamedValue& output : source_.outputs()) [targets addObject:tensor(output.value)];
     return {graph_, placeholders_, std::move(fed_), targets};
   }
 
  private:
-  Tensor tensor(ValueId value) {
+  GraphTensor tensor(ValueId value) {
     if (tensors_[value]) return tensors_[value];
     const TensorData* constant = source_.constant(value);
     const bool is_fed = !constant || constant->nbytes() > max_constant_bytes_;
     return tensors_[value] = is_fed ? placeholder(value) : embed(*constant);
   }
-  Tensor operand(const Node& node, size_t index) { return tensor(node.operands[index]); }
+  GraphTensor operand(const Node& node, size_t index) { return tensor(node.operands[index]); }
 
-  Tensor placeholder(ValueId value) {
-    Tensor result = made([graph_ placeholderWithShape:to_mps(source_.shape(value))
-                                             dataType:to_mps(source_.dtype(value))
-                                                 name:nil],
-                         "a placeholder");
+  GraphTensor placeholder(ValueId value) {
+    GraphTensor result = made([graph_ placeholderWithShape:to_mps(source_.shape(value))
+                                                  dataType:to_mps(source_.dtype(value))
+                                                      name:nil],
+                              "a placeholder");
     [placeholders_ addObject:result];
     fed_.push_back(value);
     return result;
   }
 
   // Always from bytes, since a scalar constant passes through a double. Bool goes in as int8.
-  Tensor embed(const TensorData& constant) {
+  GraphTensor embed(const TensorData& constant) {
     const DType stored = constant.dtype == DType::Bool ? DType::Int8 : constant.dtype;
     NSData* bytes = [NSData dataWithBytes:constant.address() length:constant.nbytes()];
-    Tensor result = [graph_ constantWithData:bytes shape:to_mps(constant.shape) dataType:to_mps(stored)];
+    GraphTensor result = [graph_ constantWithData:bytes shape:to_mps(constant.shape) dataType:to_mps(stored)];
     return cast(made(result, "a constant"), to_mps(constant.dtype));
   }
 
-  Tensor reshape(Tensor x, const Shape& shape) {
+  GraphTensor reshape(GraphTensor x, const Shape& shape) {
     if (from_numbers(x.shape) == at_least_rank_one(shape)) return x;
     return [graph_ reshapeTensor:x withShape:to_mps(shape) name:nil];
   }
-  Tensor cast(Tensor x, MPSDataType type) {
+  GraphTensor cast(GraphTensor x, MPSDataType type) {
     return x.dataType == type ? x : [graph_ castTensor:x toType:type name:nil];
   }
-  Tensor reinterpret(Tensor x, MPSDataType type) {
+  GraphTensor reinterpret(GraphTensor x, MPSDataType type) {
     return x.dataType == type ? x : [graph_ reinterpretCastTensor:x toType:type name:nil];
   }
 
-  Tensor lower(const Node& node) {
+  GraphTensor lower(const Node& node) {
     switch (info(node.op).kind) {
       case OpKind::Elementwise:
         return elementwise(node);
@@ -78,9 +78,9 @@ class Lowering {
     }
   }
 
-  Tensor elementwise(const Node& node) {
-    if (Tensor weight = dequantize(node)) return weight;
-    Tensor x = operand(node, 0);
+  GraphTensor elementwise(const Node& node) {
+    if (GraphTensor weight = dequantize(node)) return weight;
+    GraphTensor x = operand(node, 0);
     if (node.op == Op::Cast) return x;
     if (node.op == Op::Bitcast) return reinterpret(x, to_mps(node.attrs.dtype()));
     if (node.op == Op::Select) {
@@ -96,7 +96,7 @@ class Lowering {
 
   // Nil unless the node is (cast(bytes) - cast(zero_points)) * scales, on [rows, blocks, block] with one zero
   // point and scale for each block.
-  Tensor dequantize(const Node& node) {
+  GraphTensor dequantize(const Node& node) {
     const Node* centred =
         node.op == Op::Multiply ? source_.producer(node.operands[0], Op::Subtract) : nullptr;
     if (!centred) return nil;
@@ -119,10 +119,10 @@ class Lowering {
                                name:nil];
   }
 
-  Tensor layout(const Node& node) {
+  GraphTensor layout(const Node& node) {
     MPSShape* shape = to_mps(source_.shape(node.result()));
     if (node.op == Op::Iota) return [graph_ coordinateAlongAxis:0 withShape:shape name:nil];
-    Tensor x = operand(node, 0);
+    GraphTensor x = operand(node, 0);
     if (node.op == Op::Reshape || source_.rank(node.result()) == 0) return x;
     switch (node.op) {
       case Op::Broadcast:
@@ -130,7 +130,7 @@ class Lowering {
       case Op::Transpose:
         return [graph_ transposeTensor:x permutation:to_numbers(node.attrs.ints(Attr::Axes)) name:nil];
       case Op::Concat: {
-        NSMutableArray<Tensor>* parts = [NSMutableArray array];
+        NSMutableArray<GraphTensor>* parts = [NSMutableArray array];
         for (const ValueId part : node.operands) [parts addObject:tensor(part)];
         return [graph_ concatTensors:parts dimension:node.attrs.integer(Attr::Axis) name:nil];
       }
@@ -142,7 +142,7 @@ class Lowering {
   }
 
   // A backward slice is a forward one reversed, which needs none of TensorFlow's masks.
-  Tensor slice(const Node& node, Tensor x) {
+  GraphTensor slice(const Node& node, GraphTensor x) {
     const Shape shape = source_.shape(node.result());
     auto [starts, steps] = slice_layout(source_, node);
     Ints ends;
@@ -166,7 +166,7 @@ class Lowering {
     return reversed.empty() ? x : [graph_ reverseTensor:x axes:to_numbers(reversed) name:nil];
   }
 
-  Tensor pad(const Node& node, Tensor x) {
+  GraphTensor pad(const Node& node, GraphTensor x) {
     const Ints pads = source_.ints(node.operands[2]);
     const int64_t* middle = pads.begin() + pads.size() / 2;
     return [graph_ padTensor:x
@@ -179,16 +179,16 @@ class Lowering {
 
   // Gather and scatter convert wide integers to float32 and back, so they are given the bits as float32. A
   // 64-bit value becomes two along the last axis, which is not the indexed one.
-  Tensor indexing(const Node& node) {
+  GraphTensor indexing(const Node& node) {
     const DType dtype = source_.dtype(node.result());
     const bool is_wide = is_integer(dtype) && itemsize(dtype) >= 4;
     // Shipping code changes the width and the kind in separate steps.
-    const auto recast = [&](Tensor x, MPSDataType type) {
+    const auto recast = [&](GraphTensor x, MPSDataType type) {
       if (!is_wide) return x;
       return reinterpret(itemsize(dtype) == 8 ? reinterpret(x, MPSDataTypeUInt32) : x, type);
     };
     const auto disguised = [&](size_t index) { return recast(operand(node, index), MPSDataTypeFloat32); };
-    Tensor indices = cast(operand(node, 1), MPSDataTypeInt32);
+    GraphTensor indices = cast(operand(node, 1), MPSDataTypeInt32);
     if (node.op == Op::Gather) {
       return recast([graph_ gatherWithUpdatesTensor:disguised(0)
                                       indicesTensor:indices
@@ -209,8 +209,8 @@ class Lowering {
                   to_mps(dtype));
   }
 
-  Tensor reduction(const Node& node) {
-    Tensor x = operand(node, 0);
+  GraphTensor reduction(const Node& node) {
+    GraphTensor x = operand(node, 0);
     if (!node.attrs.find(Attr::Axes)) return along_axis(node, x, node.attrs.integer(Attr::Axis));
     NSArray<NSNumber*>* axes = to_numbers(node.attrs.ints(Attr::Axes));
     const bool may_be_nan = is_float(source_.dtype(node.result()));
@@ -230,7 +230,7 @@ class Lowering {
     }
   }
 
-  Tensor along_axis(const Node& node, Tensor x, NSInteger axis) {
+  GraphTensor along_axis(const Node& node, GraphTensor x, NSInteger axis) {
     if (node.op == Op::CumulativeSum) {
       return [graph_ cumulativeSumWithTensor:x axis:axis exclusive:NO reverse:NO name:nil];
     }
@@ -241,8 +241,8 @@ class Lowering {
     return [graph_ argSortWithTensor:x axis:axis descending:NO name:nil];
   }
 
-  Tensor layer(const Node& node) {
-    Tensor x = operand(node, 0);
+  GraphTensor layer(const Node& node) {
+    GraphTensor x = operand(node, 0);
     switch (node.op) {
       case Op::MatMul:
         return [graph_ matrixMultiplicationWithPrimaryTensor:x secondaryTensor:operand(node, 1) name:nil];
@@ -290,7 +290,7 @@ class Lowering {
                 "a convolution descriptor");
   }
 
-  Tensor convolve_volume(const Node& node, Tensor x) {
+  GraphTensor convolve_volume(const Node& node, GraphTensor x) {
     const Ints& strides = node.attrs.ints(Attr::Strides);
     const Ints& dilations = node.attrs.ints(Attr::Dilations);
     const Ints& pads = node.attrs.ints(Attr::Pads);
@@ -337,12 +337,12 @@ class Lowering {
                 "a pooling descriptor");
   }
 
-  Tensor layer_norm(const Node& node, Tensor x) {
+  GraphTensor layer_norm(const Node& node, GraphTensor x) {
     const Shape shape = source_.shape(node.result());
     Shape per_feature(shape.size(), 1);
     per_feature.back() = shape.back();
     NSArray<NSNumber*>* axes = to_numbers({static_cast<int64_t>(shape.size()) - 1});
-    Tensor mean = [graph_ meanOfTensor:x axes:axes name:nil];
+    GraphTensor mean = [graph_ meanOfTensor:x axes:axes name:nil];
     return [graph_ normalizationWithTensor:x
                                 meanTensor:mean
                             varianceTensor:[graph_ varianceOfTensor:x meanTensor:mean axes:axes name:nil]
@@ -352,7 +352,7 @@ class Lowering {
                                       name:nil];
   }
 
-  Tensor attention(const Node& node, Tensor query) {
+  GraphTensor attention(const Node& node, GraphTensor query) {
     return [graph_ scaledDotProductAttentionWithQueryTensor:query
                                                   keyTensor:operand(node, 1)
                                                 valueTensor:operand(node, 2)
@@ -363,10 +363,10 @@ class Lowering {
 
   const Graph& source_;
   int64_t max_constant_bytes_;
-  std::vector<Tensor> tensors_;
+  std::vector<GraphTensor> tensors_;
   std::vector<ValueId> fed_;
   MPSGraph* graph_ = made([MPSGraph new], "an MPSGraph");
-  NSMutableArray<Tensor>* placeholders_ = [NSMutableArray array];
+  NSMutableArray<GraphTensor>* placeholders_ = [NSMutableArray array];
 };
 
 }  // namespace

@@ -1,8 +1,8 @@
-#include "metal/tensors.h"
+#include "metal/objects/tensors.h"
 
 #include <vector>
 
-#include "metal/buffers.h"
+#include "metal/objects/buffers.h"
 
 #define MG_SINCE_MACOS_26 __attribute__((availability(macos, introduced = 26.0)))
 
