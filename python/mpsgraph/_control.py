@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ._core import DTypeError, ShapeError, UnsupportedError
-from ._graph import Graph, Relocate
-from ._tensor import MAX_NESTING, Operand, Tensor, build_list, find_graph, refusal
+from ._graph import Graph, Relocate, build_list
+from ._tensor import MAX_NESTING, Operand, Tensor, find_graph, refusal
 
 _MAX_DEPTH = 32
 

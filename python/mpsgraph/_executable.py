@@ -1,4 +1,4 @@
-"""Compiling, and the parts of an executable that are off the path of a warm call."""
+"""The parts of an executable that are off the path of a warm call."""
 
 from __future__ import annotations
 
@@ -13,9 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from . import _core
 from ._core import DType, DTypeError, Error, TensorData
 from ._feeds import Feeds, convert_feed, detach_feeds
-from ._graph import Graph
 from ._profile import Profile, ProfileEntry
-from ._tensor import Tensor
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -90,13 +88,15 @@ class Executable(_core.Executable):
 
     def __init__(
         self,
-        graph: Graph,
+        graph: object,
         outputs: dict[str, int],
         structure: int,
         options: Mapping[str, Any],
         defaults: Feeds | None = None,
     ):
-        if not isinstance(graph, Graph) or not isinstance(options, Mapping):
+        # A native graph, or the `Graph` that holds one.
+        graph = getattr(graph, "_native", graph)
+        if not isinstance(graph, _core.Graph) or not isinstance(options, Mapping):
             raise DTypeError("an Executable comes from mg.compile or graph.compile")
         self._options = checked_options(options)
         self._structure = structure
@@ -104,8 +104,8 @@ class Executable(_core.Executable):
         native_options = self._options | {"threads": self._options["threads"] or 0, "strict": strict}
         convert = partial(convert_feed, strict=strict)
         fed_by_default = native_options["defaults"] = {}
-        super().__init__(graph._native, outputs, structure, native_options, convert)
-        self._defaults = graph._defaults() if defaults is None else defaults
+        super().__init__(graph, outputs, structure, native_options, convert)
+        self._defaults = defaults or {}
         # On the device, so that leaving an input out costs no copy.
         for name, value in self._defaults.items():
             fed_by_default[name] = TensorData(value, device=self.device, copy=True)
@@ -276,30 +276,20 @@ class Executable(_core.Executable):
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _recompile, (Graph._from_native(self._graph()), self._structure, self._options, self._defaults)
+        return _recompile, (
+            _core.graph_to_bytes(self._graph()),
+            self._structure,
+            self._options,
+            self._defaults,
+        )
 
     def __repr__(self) -> str:
         return f"Executable({self.device.name!r}, inputs={[*self._inputs]}, outputs={[*self._outputs]})"
 
 
 def _recompile(
-    graph: Graph, structure: int, options: Mapping[str, Any], defaults: Feeds | None = None
+    graph: Any, structure: int, options: Mapping[str, Any], defaults: Feeds | None = None
 ) -> Executable:
-    return Executable(graph, graph._output_ids(), structure, options, defaults)
-
-
-def compile_graph(
-    graph: Graph, outputs: Mapping[str, Tensor] | Sequence[Tensor] | Tensor | None, **options: Any
-) -> Executable:
-    """`outputs` are tensors of this graph; None stands for `graph.outputs`."""
-    if outputs is None:
-        return _recompile(graph, DICT, options)
-    if isinstance(outputs, Mapping):
-        if not all(isinstance(name, str) for name in outputs):
-            raise DTypeError(f"the names of outputs must be strings, not {list(outputs)}")
-        return Executable(graph, {name: tensor._id for name, tensor in outputs.items()}, DICT, options)
-    structure = SINGLE if isinstance(outputs, Tensor) else TUPLE if isinstance(outputs, tuple) else LIST
-    tensors = [outputs] if isinstance(outputs, Tensor) else outputs
-    return Executable(
-        graph, {f"output{i}": tensor._id for i, tensor in enumerate(tensors)}, structure, options
-    )
+    # The pickles of the first release hold a `Graph`.
+    native = _core.graph_from_bytes(graph) if isinstance(graph, bytes) else graph._native
+    return Executable(native, native.outputs(), structure, options, defaults)

@@ -87,7 +87,7 @@ def read_file(path: Path, mmap: bool) -> memoryview:
     """A file's bytes, read-only."""
     mapped = memoryview(map_file(path))
     # Graphs that are made from one `Buffer` share their packed weights.
-    return mapped if mmap else memoryview(Buffer.wrap(bytes(mapped)))
+    return mapped if mmap else memoryview(Buffer.wrap(path.read_bytes()))
 
 
 def write_file(path: Path, data: bytes) -> None:

@@ -1,4 +1,4 @@
-"""The graph: its sources, its named inputs and outputs, and composition."""
+"""The graph: its sources, its named inputs and outputs, composition, and how functions add nodes to one."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import itertools
 import os
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,12 +14,10 @@ from numpy.typing import NDArray
 from . import _core
 from ._cases import Case
 from ._core import DTypeError, Error, ShapeError, TensorData
+from ._executable import DICT, LIST, SINGLE, TUPLE, Executable
 from ._files import checked_path
 from ._memory import reporting_memory
-from ._tensor import DTypeLike, Operand, Shape, Tensor, build, build_list, find_graph, graph_for, refusal
-
-if TYPE_CHECKING:
-    from ._executable import Executable
+from ._tensor import DTypeLike, Operand, Shape, Tensor, call_builder, find_graph, refusal
 
 _MAX_RANK = 16
 _serial_numbers = itertools.count()
@@ -185,17 +183,19 @@ class Graph:
         self, outputs: Mapping[str, Tensor] | Sequence[Tensor] | Tensor | None = None, **options: Any
     ) -> Executable:
         """Compiles a tensor, a list or a dict of them, by default `self.outputs`, as `mg.compile` does."""
-        from ._executable import compile_graph
-
         self._require_top_level("compile")
-        if isinstance(outputs, Mapping):
-            outputs = {name: self._own_output(tensor) for name, tensor in outputs.items()}
-        elif isinstance(outputs, list | tuple):
-            owned = [self._own_output(tensor) for tensor in outputs]
-            outputs = owned if isinstance(outputs, list) else tuple(owned)
-        elif outputs is not None:
-            outputs = self._own_output(outputs)
-        return compile_graph(self, outputs, **options)
+        structure = DICT
+        if outputs is None:
+            ids = self._output_ids()
+        elif isinstance(outputs, Mapping):
+            ids = {name: self._own_output(tensor)._id for name, tensor in outputs.items()}
+            if not all(isinstance(name, str) for name in ids):
+                raise DTypeError(f"the names of outputs must be strings, not {list(ids)}")
+        else:
+            structure = LIST if isinstance(outputs, list) else TUPLE if isinstance(outputs, tuple) else SINGLE
+            tensors: Any = [outputs] if structure == SINGLE else outputs
+            ids = {f"output{i}": self._own_output(tensor)._id for i, tensor in enumerate(tensors)}
+        return Executable(self._native, ids, structure, options, self._defaults())
 
     def __call__(self, /, *tensors: Operand, **by_name: Operand) -> dict[str, Tensor]:
         """Inlines this graph into the tensors' graph, sharing its weights, and returns its outputs."""
@@ -310,3 +310,22 @@ class Graph:
         if isinstance(data, np.ndarray) and data.dtype.type is np.float64:
             return np.asarray(data, np.float64, order="C")
         return self.constant(data)
+
+
+def graph_for(values: Sequence[object]) -> Graph:
+    """The graph that a call with these arguments adds to: a new free one when none of them is a tensor."""
+    return find_graph(values) or Graph._free()
+
+
+def build(function: str, *arguments: object, name: str | None = None, graph: Graph | None = None) -> Tensor:
+    """Calls a native builder function. Errors are reported under `name`."""
+    graph = graph or graph_for(arguments)
+    return Tensor(graph, call_builder(graph, function, name, arguments))
+
+
+def build_list(
+    function: str, *arguments: object, name: str | None = None, graph: Graph | None = None
+) -> list[Tensor]:
+    """As `build`, for a function with several results."""
+    graph = graph or graph_for(arguments)
+    return [Tensor(graph, value) for value in call_builder(graph, function, name, arguments)]

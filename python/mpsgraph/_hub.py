@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
@@ -13,7 +13,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from ._core import Error, FormatError
-from ._files import Format, identify, require_extra
+from ._files import require_extra
 
 _URL = re.compile(
     r"hf://?(?:(?P<type>model|dataset|space)s/)?(?P<name>[^/@]+/[^/@]+)"
@@ -26,8 +26,11 @@ def is_hub_url(location: str) -> bool:
     return location.startswith("hf:/")
 
 
-def download(url: str) -> Path:
-    """Fetches the model and its weights into Hugging Face's cache, which shows its own progress bar."""
+def download(url: str, external_files: Callable[[Path], list[str]]) -> Path:
+    """Fetches the model and its weights into Hugging Face's cache, which shows its own progress bar.
+
+    `external_files` lists the files beside a model that hold its weights; a folder's name ends in a slash.
+    """
     match = _URL.fullmatch(url)
     if not match or ".." in match["file"].split("/"):
         raise FormatError(f"{url} does not have the form hf://OWNER/REPO[@REVISION]/FILE")
@@ -45,14 +48,9 @@ def download(url: str) -> Path:
     snapshot = path.parents[len(PurePosixPath(name).parts) - 1]
     if snapshot.parent.name == "snapshots":
         repository = replace(repository, revision=snapshot.name)
-    kind, folder = identify(path), posixpath.dirname(name)
-    if kind is Format.ONNX:
-        from .onnx._load import external_files
-
-        for weights in external_files(path):
-            repository.fetch_file(posixpath.join(folder, weights))
-    elif kind in (Format.MIL, Format.COREML_SPECIFICATION):
-        repository.fetch_folder(posixpath.join(folder, "weights"))
+    for weights in external_files(path):
+        fetch = repository.fetch_folder if weights.endswith("/") else repository.fetch_file
+        fetch(posixpath.join(posixpath.dirname(name), weights.removesuffix("/")))
     return path
 
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import importlib
 import os
+import re
+import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, cast
 
 from . import _core
 from ._core import FormatError
@@ -15,6 +18,27 @@ from ._hub import download, is_hub_url
 from ._reconverting import compile_model
 from ._tensor import is_true
 
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+Source: TypeAlias = "str | os.PathLike[str] | bytes | ModelProto"
+
+# Front ends are built on the whole package, so they are named here, and imported when a file needs one.
+FRONT_ENDS = {
+    Format.ONNX: ".onnx._load",
+    Format.MIL: ".coreml._load",
+    Format.COREML_SPECIFICATION: ".coreml._load",
+    Format.COREML_PACKAGE: ".coreml._load",
+    Format.COREML_COMPILED: ".coreml._load",
+}
+
+
+class _FrontEnd(Protocol):
+    def load(self, source: Any, /, *, mmap: bool = True) -> Graph: ...
+
+    def external_files(self, path: Path, /) -> list[str]:
+        """The files and folders, relative to a model's folder, in which it keeps weights."""
+
 
 def parse(text: str | bytes) -> Graph:
     """Reads the text of `Graph.dump`, or of MPSGraph's own dump. Log lines around it are ignored."""
@@ -24,24 +48,32 @@ def parse(text: str | bytes) -> Graph:
     return Graph._from_native(_core.parse_graph(data))
 
 
-def load(path: str | os.PathLike[str], *, mmap: bool = True) -> Graph:
+def load(path: Source, *, mmap: bool = True) -> Graph:
     """Reads a graph from a file, whose format is recognised by its content.
 
     The formats are `.mpsg`, ONNX, Core ML programs (`.mlpackage`, `.mlmodelc`, `.mil`) and dump text.
     The path may be `hf://OWNER/REPO[@REVISION]/FILE`. With `mmap`, weights stay in the file and are read
     when first used, so it must not be edited in place while the graph or its executables live.
+
+    An ONNX model in memory may stand in for the path, as a `ModelProto` or as its bytes.
     """
-    location = checked_path(path)
+    if _is_onnx_model(path):
+        return _front_end(Format.ONNX).load(path)
+    location = checked_path(path)  # type: ignore[arg-type]
     if '"mps.' in location and "\n" in location:
         raise FormatError("load takes a path; give the text of a graph to parse")
     if location.startswith(("http://", "https://")):
         raise FormatError(
             f"download {location} first; the only URLs that load takes are hf://OWNER/REPO/FILE"
         )
-    return _load_file(download(location) if is_hub_url(location) else Path(location), is_true(mmap))
+    file = download(location, _external_files) if is_hub_url(location) else Path(location)
+    kind, mmap = identify(file), is_true(mmap)
+    if kind not in FRONT_ENDS:
+        return Graph._from_native(_core.load_graph(os.fsencode(file), mmap))
+    return _front_end(kind).load(file, mmap=mmap)
 
 
-def compile(graph_or_path: Graph | str | os.PathLike[str], **options: Any) -> Executable:
+def compile(graph_or_path: Graph | Source, **options: Any) -> Executable:
     """Compiles a graph's outputs, or a model in any form that `mg.load` reads.
 
     Options:
@@ -58,14 +90,17 @@ def compile(graph_or_path: Graph | str | os.PathLike[str], **options: Any) -> Ex
     return compile_model(load(graph_or_path), **options)
 
 
-def _load_file(path: Path, mmap: bool) -> Graph:
+def _is_onnx_model(source: object) -> bool:
+    """Whether it is a model in memory. Bytes may also be a path, which has no control characters."""
+    if isinstance(source, bytes):
+        return re.search(rb"[\x00-\x1f]", source) is not None
+    return isinstance(source, getattr(sys.modules.get("onnx"), "ModelProto", ()))
+
+
+def _front_end(kind: Format) -> _FrontEnd:
+    return cast(_FrontEnd, importlib.import_module(FRONT_ENDS[kind], __package__))
+
+
+def _external_files(path: Path) -> list[str]:
     kind = identify(path)
-    if kind in (Format.MPSG, Format.DUMP):
-        return Graph._from_native(_core.load_graph(os.fsencode(path), mmap))
-    if kind is Format.ONNX:
-        from .onnx._load import load_onnx
-
-        return load_onnx(path, mmap=mmap)
-    from . import coreml
-
-    return coreml.load(path, mmap=mmap)
+    return _front_end(kind).external_files(path) if kind in FRONT_ENDS else []

@@ -11,19 +11,8 @@ from numpy.typing import NDArray
 
 from ._cases import current_case
 from ._core import Error
-from ._graph import Graph
-from ._tensor import (
-    Axes,
-    DTypeLike,
-    Operand,
-    Shape,
-    Tensor,
-    build,
-    build_list,
-    current_source,
-    imported_node,
-    refusal,
-)
+from ._graph import Graph, build, build_list
+from ._tensor import Axes, DTypeLike, Operand, Shape, Tensor, current_source, imported_node, refusal
 
 # Those before each spatial axis and then those after, or "valid", "same_upper" or "same_lower".
 Pads: TypeAlias = Axes | str | None

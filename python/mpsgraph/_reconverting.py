@@ -72,7 +72,7 @@ class Reconverting(Executable):
     """
 
     def __init__(self, graph: Graph, case: Case[Graph], options: Mapping[str, Any]) -> None:
-        super().__init__(graph, graph._output_ids(), DICT, options)
+        super().__init__(graph._native, graph._output_ids(), DICT, options, graph._defaults())
         # Another case may have a loop.
         self._loops = True
         self._variants: list[_Variant] = [(case, None)]

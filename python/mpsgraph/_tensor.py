@@ -1,4 +1,4 @@
-"""The symbolic tensor, and the one path by which functions add nodes to a graph."""
+"""The symbolic tensor and its operators."""
 
 from __future__ import annotations
 
@@ -85,36 +85,22 @@ def find_graph(values: Sequence[object], depth: int = 0) -> Graph | None:
     return best
 
 
-def graph_for(values: Sequence[object]) -> Graph:
-    """As `find_graph`, with a new free graph when there is no tensor."""
-    graph = find_graph(values)
-    if graph is None:
-        from ._graph import Graph
-
-        return Graph._free()
-    return graph
+def call_builder(graph: Graph, function: str, name: str | None, arguments: tuple[object, ...]) -> Any:
+    """The id, or ids, that a native builder function gives. Errors are reported under `name`."""
+    return _core.build(graph, function, name or function, current_source(), arguments)
 
 
-def build(function: str, *arguments: object, name: str | None = None, graph: Graph | None = None) -> Tensor:
-    """Calls a native builder function. Errors are reported under `name`."""
-    graph = graph or graph_for(arguments)
-    return Tensor(graph, _core.build(graph, function, name or function, current_source(), arguments))
-
-
-def build_list(
-    function: str, *arguments: object, name: str | None = None, graph: Graph | None = None
-) -> list[Tensor]:
-    """As `build`, for a function with several results."""
-    graph = graph or graph_for(arguments)
-    ids = _core.build(graph, function, name or function, current_source(), arguments)
-    return [Tensor(graph, value) for value in ids]
+def _apply(function: str, *arguments: object, name: str | None = None) -> Tensor:
+    graph = find_graph(arguments)
+    assert graph is not None, "a method's own tensor is among the arguments"
+    return Tensor(graph, call_builder(graph, function, name, arguments))
 
 
 def _operator(function: str, reflected: bool = False) -> Callable[[Tensor, Operand], Tensor]:
     def method(self: Tensor, other: Operand) -> Tensor:
         if other is None or isinstance(other, str):
             return NotImplemented  # type: ignore[no-any-return]
-        return build(function, other, self) if reflected else build(function, self, other)
+        return _apply(function, other, self) if reflected else _apply(function, self, other)
 
     return method
 
@@ -174,16 +160,16 @@ class Tensor:
     @property
     def T(self) -> Tensor:
         """The tensor with its axes reversed."""
-        return build("permute_dims", self, range(self.ndim)[::-1])
+        return _apply("permute_dims", self, range(self.ndim)[::-1])
 
     @property
     def mT(self) -> Tensor:
         """The tensor with its last two axes swapped."""
-        return build("matrix_transpose", self)
+        return _apply("matrix_transpose", self)
 
     def astype(self, dtype: DTypeLike) -> Tensor:
         """As `mg.astype`."""
-        return build("astype", self, dtype)
+        return _apply("astype", self, dtype)
 
     def to_device(self, device: Device | str | None, /, *, stream: object = None) -> Tensor:
         """The tensor itself, for code written against the Array API: compiling chooses the device."""
@@ -193,7 +179,7 @@ class Tensor:
 
     def reshape(self, *shape: Shape) -> Tensor:
         """As `mg.reshape`; the sizes may also be separate arguments."""
-        return build("reshape", self, shape[0] if len(shape) == 1 else shape)
+        return _apply("reshape", self, shape[0] if len(shape) == 1 else shape)
 
     __add__, __radd__ = _operators("add")
     __sub__, __rsub__ = _operators("subtract")
@@ -215,20 +201,20 @@ class Tensor:
     __hash__ = object.__hash__
 
     def __neg__(self) -> Tensor:
-        return build("negative", self)
+        return _apply("negative", self)
 
     def __pos__(self) -> Tensor:
         return self
 
     def __abs__(self) -> Tensor:
-        return build("abs", self)
+        return _apply("abs", self)
 
     def __invert__(self) -> Tensor:
-        return build("bitwise_invert", self)
+        return _apply("bitwise_invert", self)
 
     def __getitem__(self, key: object) -> Tensor:
         entries = key if isinstance(key, tuple) else (key,)
-        return build("subscript", self, [_index_entry(entry) for entry in entries], name="indexing")
+        return _apply("subscript", self, [_index_entry(entry) for entry in entries], name="indexing")
 
     def __setitem__(self, key: object, value: object) -> NoReturn:
         raise DTypeError("a tensor cannot be changed; use mg.update_slice, mg.scatter_nd or mg.where")
@@ -241,7 +227,7 @@ class Tensor:
 
     def __iter__(self) -> Iterator[Tensor]:
         len(self)
-        return iter(build_list("unstack", self, 0))
+        return (Tensor(self._graph, value) for value in call_builder(self._graph, "unstack", None, (self, 0)))
 
     def __bool__(self) -> NoReturn:
         raise DTypeError(

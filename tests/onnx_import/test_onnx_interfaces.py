@@ -126,3 +126,36 @@ def test_backend_says_what_it_supports(model):
     assert ort.backend.supports_device("CPU") and not ort.backend.supports_device("TPU")
     assert ort.backend.is_compatible(model)
     assert not ort.backend.is_compatible(parse("main (float[1] x) => (y) { y = local.Mystery(x) }"))
+
+
+def test_load_and_compile_take_a_model_in_memory(model, tmp_path):
+    onnx.save(model, tmp_path / "m.onnx")
+    for source in (model, model.SerializeToString(), bytes(tmp_path / "m.onnx")):
+        assert list(mg.load(source).outputs) == ["y", "best"]
+        np.testing.assert_array_equal(mg.compile(source)(X)["y"], X + np.float32([1, 2]))
+    with pytest.raises(mg.FormatError, match="truncated"):
+        mg.load(model.SerializeToString()[:-40])
+
+
+def test_editing_a_compiled_model_changes_no_later_case():
+    model = parse("main (float[n, 2] x) => (y) { s = Squeeze(x)  y = Neg(s) }")
+    executable = mg.compile(model)
+    model.graph.node[1].op_type = "Abs"
+    np.testing.assert_array_equal(executable(np.float32([[1, 2]]))["y"], np.float32([-1, -2]), strict=True)
+
+
+@pytest.mark.parametrize("source", ["path", "bytes"])
+def test_the_cases_of_a_model_share_its_packed_weights(tmp_path, source):
+    model, weight = (
+        parse("main (float[n, 512] x) => (y) { p = MatMul(x, w)  y = Squeeze(p) }"),
+        floats(512, 512),
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    onnx.save(model, tmp_path / "m.onnx")
+    executable = mg.compile(
+        tmp_path / "m.onnx" if source == "path" else model.SerializeToString(), device="cpu"
+    )
+    executable(floats(32, 512))
+    before = mg.stats()["bytes_allocated"]
+    assert executable(floats(1, 512))["y"].shape == (512,)
+    assert mg.stats()["bytes_allocated"] - before < weight.nbytes / 2

@@ -10,18 +10,8 @@ from typing import TypeAlias
 
 from .. import _core
 from .._core import Device
-from .._tensor import (
-    DTypeLike,
-    Operand,
-    Shape,
-    Size,
-    Tensor,
-    build,
-    build_list,
-    check_choice,
-    find_graph,
-    graph_for,
-)
+from .._graph import build, build_list, graph_for
+from .._tensor import DTypeLike, Operand, Shape, Size, Tensor, check_choice, find_graph
 
 __all__ = [
     "arange", "asarray", "empty", "empty_like", "eye", "full", "full_like", "linspace", "meshgrid", "ones",

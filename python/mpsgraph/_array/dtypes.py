@@ -9,7 +9,8 @@ import numpy as np
 
 from .. import _core
 from .._core import Device, DType, DTypeError, Error, TensorData
-from .._tensor import DTypeLike, Operand, Tensor, build
+from .._graph import build
+from .._tensor import DTypeLike, Operand, Tensor
 from .creation import DeviceLike, check_device
 
 __all__ = [

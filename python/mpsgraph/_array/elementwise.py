@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from .._tensor import Operand, Tensor, build
+from .._graph import build
+from .._tensor import Operand, Tensor
 
 __all__ = [
     "abs",

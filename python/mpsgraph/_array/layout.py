@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from .._core import ShapeError
-from .._tensor import Axes, Operand, Shape, Size, Tensor, build, build_list, refusal
+from .._graph import build, build_list
+from .._tensor import Axes, Operand, Shape, Size, Tensor, refusal
 
 __all__ = [
     "broadcast_arrays", "broadcast_shapes", "broadcast_to", "concat", "dynamic_slice", "expand_dims",

@@ -7,18 +7,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .._core import ShapeError
-from .._tensor import (
-    Axes,
-    DTypeLike,
-    Operand,
-    Size,
-    Tensor,
-    build,
-    build_list,
-    check_choice,
-    is_true,
-    refusal,
-)
+from .._graph import build, build_list
+from .._tensor import Axes, DTypeLike, Operand, Size, Tensor, check_choice, is_true, refusal
 
 __all__ = [
     "all", "any", "argmax", "argmin", "argsort", "count_nonzero", "cumulative_prod", "cumulative_sum",

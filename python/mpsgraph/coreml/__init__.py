@@ -1,5 +1,6 @@
 """Core ML programs, on any operating system. `mpsgraph.load` reads their files too."""
 
+from . import _converters  # noqa: F401  (fills the registry)
 from ._load import from_program, from_text, load
 
 __all__ = ["from_program", "from_text", "load"]

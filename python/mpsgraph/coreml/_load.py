@@ -67,6 +67,11 @@ def from_program(program: Any, *, function: str | None = None) -> mg.Graph:
     return _convert(_builder.read_function(program, function))
 
 
+def external_files(path: Path) -> list[str]:
+    """Beside a program's text or specification. A package holds its own."""
+    return ["weights/"]
+
+
 def _convert(model: Model) -> mg.Graph:
     return convert_model(partial(import_model, model))
 

@@ -140,8 +140,6 @@ def choose(options: Mapping[str, Any], name: str, what: str) -> Any:
 
 
 def converters() -> Mapping[str, Converter]:
-    from . import _converters  # noqa: F401  (fills the table)
-
     return _CONVERTERS
 
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -21,16 +23,19 @@ from mpsgraph.onnx._values import describe
 from mpsgraph.onnx._wire import OWN_BYTES, parse_model
 
 
-def load_onnx(path: str | os.PathLike[str], *, mmap: bool = True) -> mg.Graph:
-    path = Path(path)
-    with reporting_path(path):
-        return convert(*open_model(path, mmap))
+def load(source: Path | bytes | onnx.ModelProto, *, mmap: bool = True) -> mg.Graph:
+    if isinstance(source, onnx.ModelProto):
+        graph = from_proto(source)
+        # It may be converted again, by which time the caller may have edited it.
+        return from_proto(copy.deepcopy(source)) if graph._case else graph
+    with nullcontext() if isinstance(source, bytes) else reporting_path(source):
+        return convert(*open_model(source, mmap))
 
 
 def open_model(source: Path | bytes, mmap: bool = True) -> tuple[onnx.ModelProto, TensorReader]:
     """A model without its large tensors, and the reader that finds them."""
     if isinstance(source, bytes):
-        data, origin = memoryview(source), None
+        data, origin = memoryview(mg.Buffer.wrap(source)), None
     else:
         data, origin = read_file(source, mmap), source.absolute()
     if foreign := describe_foreign(data[:4096].tobytes()):
@@ -45,9 +50,9 @@ def from_proto(model: onnx.ModelProto, base_dir: str | os.PathLike[str] | None =
     return convert(model, TensorReader(None if base_dir is None else Path(checked_path(Path(base_dir)))))
 
 
-def external_files(path: str | os.PathLike[str]) -> list[str]:
+def external_files(path: Path) -> list[str]:
     """The files in which a model keeps weights, relative to its folder."""
-    model, _ = open_model(Path(path))
+    model, _ = open_model(path)
     return sorted({str(relative_location(location)) for location in external_locations(model)})
 
 

@@ -62,14 +62,12 @@ class TensorReader:
         self._origin = origin
         self._mmap = mmap
         self._files = {} if own_bytes is None else {OWN_BYTES: own_bytes}
-        # Conversions share each weight, and so also what a device derives from it.
-        self._weights: dict[bytes, mg.Tensor] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TensorReader, (None,), {location: bytes(data) for location, data in self._files.items()}
 
     def __setstate__(self, files: dict[str, bytes]) -> None:
-        self._files = {location: memoryview(data) for location, data in files.items()}
+        self._files = {location: memoryview(mg.Buffer.wrap(data)) for location, data in files.items()}
 
     def open_files(self, locations: Iterable[str]) -> None:
         """Opens them now, as they may be gone or changed when a later conversion needs them."""
@@ -78,12 +76,7 @@ class TensorReader:
 
     def constant(self, graph: mg.Graph, tensor: onnx.TensorProto) -> mg.Tensor | Narrow:
         if tensor.data_type not in NARROW_BITS:
-            if tensor.data_location != _T.EXTERNAL:
-                return graph.constant(self.array(tensor))
-            place = tensor.SerializeToString()
-            if place not in self._weights:
-                self._weights[place] = mg.Graph._free().constant(self.array(tensor))
-            return graph._own(self._weights[place])
+            return graph.constant(self.array(tensor))
         shape = _shape(tensor)
         nbytes = -(-math.prod(shape) * NARROW_BITS[tensor.data_type] // 8)
         packed = self._raw(tensor, nbytes)
