@@ -70,6 +70,17 @@ def test_batch_statistics_of_huge_values(device):
     np.testing.assert_allclose(evaluate(training_batch_norm, x * 1e30, device=device), expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("symbolic", [False, True], ids=["static", "symbolic"])
+@pytest.mark.parametrize(("dtype", "huge"), [("f4", 1e30), ("f2", 1e4)])
+def test_groups_that_are_flat_huge_or_far_from_zero(device, dtype, huge, symbolic):
+    noise = RNG.standard_normal((2, 333))
+    x = np.concatenate([np.full_like(noise, 1234.567), noise * huge, noise + 1000])[None].astype(dtype)
+    result = evaluate(lambda x: mg.nn.group_norm(x, 3, eps=1e-12), x, device=device, symbolic=symbolic)
+    expected = F.group_norm(torch.from_numpy(x).double(), 3, eps=1e-12).numpy()
+    assert not result[:, :2].any()
+    np.testing.assert_allclose(result[:, 2:], expected[:, 2:].astype(dtype), 1e-3, 1e-3, strict=True)
+
+
 @pytest.mark.parametrize("norm_type", [1, 2, 9])
 def test_half_embeddings_are_limited_without_overflow(device, norm_type):
     weight = np.float16([[30000, -40000, 50000], [0.1, 0.2, 0.3], [0, 0, 0]])
