@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 import mpsgraph as mg
-from mpsgraph import FormatError, UnsupportedError, _ops
+from mpsgraph import FormatError, UnsupportedError
+from mpsgraph._frontend.converting import InvalidNodeError, converting
+from mpsgraph._frontend.refusals import AlreadyRefusedError, Refusals, Refused
 
 from ._program import (
     Block,
@@ -26,22 +28,11 @@ from ._program import (
 from ._registry import Tensors, Values, converters
 from ._values import State, as_tensor
 
-# Stands for a result of an op that was refused, when not even its type can stand in for it.
-_REFUSED = object()
-
-
-class _LocatedError(FormatError):
-    """Already names its op, so the ops around it leave it alone."""
-
-
-class _DependsOnRefusedError(Exception):
-    pass
-
 
 def import_function(function: Function) -> mg.Graph:
     try:
         return _Importer(function).run()
-    except _LocatedError as error:
+    except InvalidNodeError as error:
         raise FormatError(str(error)) from None
 
 
@@ -57,17 +48,13 @@ class _Importer:
         self._types: ChainMap[str, Type] = ChainMap()
         self._scope: ChainMap[str, Any] = ChainMap()
         self._converters = converters()
-        self._refusals: dict[str, dict[str, None]] = {}
+        self._refusals = Refusals()
 
     def run(self) -> mg.Graph:
         for parameter in self._body.parameters:
             self._add_input(parameter)
         self._run_operations(self._body)
-        if self._refusals:
-            lines = [f"  {', '.join(places)}: {reason}" for reason, places in self._refusals.items()]
-            raise UnsupportedError(
-                "\n".join(["the Core ML program uses what mpsgraph does not support:", *lines])
-            )
+        self._refusals.raise_if_any("the Core ML program")
         outputs = dict(zip(self._body.results, self._results(self._body), strict=True))
         states = {name: value.tensor for name, value in self._scope.items() if isinstance(value, State)}
         self.graph.outputs = outputs | states
@@ -101,8 +88,8 @@ class _Importer:
             raise FormatError(f"two inputs are named {name!r}")
         self._types[name] = declared
         self._scope[name] = value = self._placeholder(declared, name)
-        if value is _REFUSED:
-            self._refuse(f"input {name!r}", "an input must be a numeric tensor of known rank")
+        if isinstance(value, Refused):
+            self._refusals.add(f"input {name!r}", "an input must be a numeric tensor of known rank")
         elif declared.kind == "state":
             self._scope[name] = State(value)
         elif name in self._defaults:
@@ -123,22 +110,19 @@ class _Importer:
 
     def _placeholder(self, declared: Type, name: str | None = None) -> Any:
         if declared.shape is None or not has_dtype(declared.element):
-            return _REFUSED
+            return Refused()
         try:
             return self.graph.placeholder(declared.shape, numpy_dtype(declared.element), name=name)
         except (mg.Error, OverflowError) as error:
             raise FormatError(f"the type of {name or 'a result'} is invalid: {error}") from None
-
-    def _refuse(self, place: str, reason: str) -> None:
-        self._refusals.setdefault(reason, {})[place] = None
 
     def _look_up(self, argument: str | Literal) -> Any:
         if isinstance(argument, Literal):
             return argument
         if argument not in self._scope:
             raise FormatError(f"{argument!r} is not defined")
-        if self._scope[argument] is _REFUSED:
-            raise _DependsOnRefusedError
+        if isinstance(self._scope[argument], Refused):
+            raise AlreadyRefusedError
         return self._scope[argument]
 
     def _results(self, block: Block) -> Tensors:
@@ -160,31 +144,30 @@ class _Importer:
                 self._refuse_unknown_ops(operation)
             for variable, value in zip(operation.results, results, strict=True):
                 if variable.name in self._scope.maps[0]:
-                    raise _LocatedError(f"{operation}: {variable.name!r} is defined twice")
+                    raise InvalidNodeError(f"{operation}: {variable.name!r} is defined twice")
                 self._scope[variable.name], self._types[variable.name] = value, variable.type
 
     def _refuse_unknown_ops(self, operation: Operation) -> None:
         if operation.op not in self._converters:
-            self._refuse(str(operation), "the op is not supported")
+            self._refusals.add(str(operation), "the op is not supported")
         for block in operation.blocks:
             for inner in block.operations:
                 self._refuse_unknown_ops(inner)
 
     def _convert_or_refuse(self, operation: Operation) -> Values | None:
+        if operation.op not in self._converters:
+            return None
         try:
-            return self._convert(operation) if operation.op in self._converters else None
+            with converting(str(operation)):
+                return self._convert(operation)
         except UnsupportedError as error:
-            self._refuse(str(operation), str(error))
-        except _DependsOnRefusedError:
+            self._refusals.add(str(operation), error)
+        except AlreadyRefusedError:
             pass
-        except _LocatedError:
-            raise
-        except MemoryError:
-            raise mg.OutOfMemoryError(f"{operation}: its constants do not fit in memory") from None
-        # Converters trust ranks, axes and lengths, so a damaged program can fail in any of these ways.
-        except (mg.Error, ValueError, TypeError, LookupError, ArithmeticError) as error:
+        except InvalidNodeError:
+            # What stands in for a refused op's result may be the cause.
             if not self._refusals:
-                raise _LocatedError(f"{operation}: {str(error).removesuffix(f' (at {operation})')}") from None
+                raise
         return None
 
     def _convert(self, operation: Operation) -> Values:
@@ -192,16 +175,13 @@ class _Importer:
         arguments = {
             name: [self._look_up(item) for item in items] for name, items in operation.arguments.items()
         }
-        with _ops.source(str(operation)):
-            converted = self._converters[operation.op](self, arguments)
-            results = list(converted) if isinstance(converted, list | tuple) else [converted]
-            if len(results) != len(operation.results):
-                raise FormatError(f"the op has {len(results)} results, not {len(operation.results)}")
-            types = [result.type for result in operation.results]
-            types = (
-                types if self.shapes_are_declared else [replace(declared, shape=None) for declared in types]
-            )
-            return list(map(_as_declared, results, types))
+        converted = self._converters[operation.op](self, arguments)
+        results = list(converted) if isinstance(converted, list | tuple) else [converted]
+        if len(results) != len(operation.results):
+            raise FormatError(f"the op has {len(results)} results, not {len(operation.results)}")
+        types = [result.type for result in operation.results]
+        types = types if self.shapes_are_declared else [replace(declared, shape=None) for declared in types]
+        return list(map(_as_declared, results, types))
 
 
 def _as_declared(value: Any, declared: Type) -> Any:

@@ -13,6 +13,8 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 import mpsgraph as mg
 from mpsgraph import FormatError, Tensor, UnsupportedError, _ops
+from mpsgraph._frontend.converting import InvalidNodeError, converting
+from mpsgraph._frontend.refusals import AlreadyRefusedError, Refusals, Refused
 from mpsgraph.onnx._registry import CONVERTERS, DEFAULT_DOMAIN, Converter
 from mpsgraph.onnx._tensors import ELEMENT_TYPES, TensorReader
 from mpsgraph.onnx._values import Quantized, Value, describe
@@ -37,30 +39,7 @@ _ATTRIBUTE_READERS: dict[int, Callable[[AttributeProto], Any]] = {
     _A.GRAPH: lambda a: a.g,
     _A.TYPE_PROTO: lambda a: a.tp,
 }
-# What a converter raises when a node breaks its operator's contract.
-_CONTRACT_ERRORS = (
-    mg.Error,
-    TypeError,
-    ValueError,
-    LookupError,
-    ArithmeticError,
-    AttributeError,
-    RuntimeError,
-    onnx.shape_inference.InferenceError,
-    onnx.checker.ValidationError,
-)
-
-
-class Refused:
-    """Stands for the results of a refused node, so that the walk can go on to find the others."""
-
-
-class _AlreadyRefusedError(Exception):
-    """Unwinds from a body whose results depend on a refused node."""
-
-
-class InvalidNodeError(Exception):
-    """Carries a message that already names its node through the enclosing nodes."""
+_ONNX_ERRORS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError)
 
 
 @dataclass(frozen=True)
@@ -277,7 +256,7 @@ class Importer:
         self.functions: dict[tuple[str, str, str], FunctionProto] = {
             (_domain(f.domain), f.name, f.overload): f for f in model.functions
         }
-        self.refusals: dict[str, str] = {}
+        self.refusals = Refusals()
         self._quantized: dict[int, tuple[Tensor, Quantized]] = {}
         # Not nodes, which refer back to the importer: the cycle would keep the model's file mapped.
         self._producers: dict[int, tuple[Value, NodeProto, Scope]] = {}
@@ -303,7 +282,7 @@ class Importer:
                 scope.values[tensor.name] = self.reader.constant(self.graph, tensor)
             except UnsupportedError as error:
                 scope.values[tensor.name] = Refused()
-                self.refusals[f"initialiser {tensor.name!r}"] = str(error)
+                self.refusals.add(f"initialiser {tensor.name!r}", error)
         for sparse in graph.sparse_initializer:
             scope.values[sparse.values.name] = self.reader.sparse_constant(self.graph, sparse)
 
@@ -311,7 +290,7 @@ class Importer:
         """The values of the model's outputs, which mean nothing if there are refusals."""
         try:
             return self.run_body(graph.node, [value.name for value in graph.output], scope)
-        except _AlreadyRefusedError:
+        except AlreadyRefusedError:
             return []
         except InvalidNodeError as error:
             raise FormatError(str(error)) from error.__cause__
@@ -330,37 +309,35 @@ class Importer:
                 raise FormatError(f"nothing produces the output {name!r}")
         results = [values[name] if name else None for name in outputs]
         if any(isinstance(result, Refused) for result in results):
-            raise _AlreadyRefusedError
+            raise AlreadyRefusedError
         return results
 
     def _add(self, node: Node) -> None:
-        self._nodes_seen += 1
-        values, names = node.scope.values, node.proto.output
         try:
-            if self._nodes_seen > MAX_NODES:
-                raise FormatError(f"the model expands to more than {MAX_NODES} nodes")
-            for name in node.proto.input:
-                if name and name not in values:
-                    raise FormatError(f"nothing produces its input {name!r}")
-            with _ops.source(node.label):
-                results = self._convert(node)
-            for index, name in enumerate(names):
-                if not name:
-                    continue
-                if index >= len(results) or results[index] is None:
-                    raise UnsupportedError(f"output {index} is not supported")
-                values[name] = result = _folded(results[index])
-                self._producers.setdefault(id(result), (result, node.proto, node.scope))
-        except (UnsupportedError, _AlreadyRefusedError) as error:
+            with converting(node.label, " is invalid", _ONNX_ERRORS):
+                self._define_outputs(node)
+        except (UnsupportedError, AlreadyRefusedError) as error:
             if isinstance(error, UnsupportedError):
-                self.refusals[node.label] = str(error)
-            values.update(dict.fromkeys(names, Refused()))
+                self.refusals.add(node.label, error)
+            node.scope.values.update(dict.fromkeys(node.proto.output, Refused()))
             self._survey(node)
-        except MemoryError as error:
-            raise mg.OutOfMemoryError(f"{node.label}: {error}") from None
-        except _CONTRACT_ERRORS as error:
-            reason = str(error).replace(f" (at {node.label})", "")
-            raise InvalidNodeError(f"{node.label} is invalid: {reason}") from error
+
+    def _define_outputs(self, node: Node) -> None:
+        self._nodes_seen += 1
+        if self._nodes_seen > MAX_NODES:
+            raise FormatError(f"the model expands to more than {MAX_NODES} nodes")
+        values = node.scope.values
+        for name in node.proto.input:
+            if name and name not in values:
+                raise FormatError(f"nothing produces its input {name!r}")
+        results = self._convert(node)
+        for index, name in enumerate(node.proto.output):
+            if not name:
+                continue
+            if index >= len(results) or results[index] is None:
+                raise UnsupportedError(f"output {index} is not supported")
+            values[name] = result = _folded(results[index])
+            self._producers.setdefault(id(result), (result, node.proto, node.scope))
 
     def _route(self, node: Node) -> Converter | FunctionProto | None:
         """What converts the node, None being ONNX's own definition. Raises if nothing does."""
@@ -385,7 +362,7 @@ class Importer:
                 try:
                     self._route(inner)
                 except UnsupportedError as error:
-                    self.refusals[inner.label] = str(error)
+                    self.refusals.add(inner.label, error)
                 self._survey(inner)
 
     def _convert(self, node: Node) -> Sequence[Any]:
@@ -395,7 +372,7 @@ class Importer:
         inputs = node.inputs()
         others = [value for value in inputs if value is not None and not isinstance(value, Tensor)]
         if any(isinstance(value, Refused) for value in others):
-            raise _AlreadyRefusedError
+            raise AlreadyRefusedError
         if route is None:
             return node.expand()
         if others and route.tensors_only:

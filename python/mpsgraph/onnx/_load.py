@@ -15,9 +15,10 @@ import onnx
 import mpsgraph as mg
 from mpsgraph import FormatError, UnsupportedError
 from mpsgraph._files import checked_path, describe_foreign, read_file, relative_location, reporting_path
+from mpsgraph._frontend.refusals import Refused
 from mpsgraph._reconverting import convert_model
 from mpsgraph.onnx import _converters  # noqa: F401  (fills the registry)
-from mpsgraph.onnx._importer import Importer, Refused, Scope, opsets_of, subgraphs
+from mpsgraph.onnx._importer import Importer, Scope, opsets_of, subgraphs
 from mpsgraph.onnx._tensors import TensorReader, dtype_of, external_fields
 from mpsgraph.onnx._values import describe
 from mpsgraph.onnx._wire import OWN_BYTES, parse_model
@@ -153,7 +154,7 @@ def _convert_case(model: onnx.ModelProto, reader: TensorReader, ranks: Mapping[s
                 scope.values[value.name] = _placeholder(importer.graph, value, ranks.get(value.name))
             except UnsupportedError as error:
                 scope.values[value.name] = Refused()
-                importer.refusals[f"input {value.name!r}"] = str(error)
+                importer.refusals.add(f"input {value.name!r}", error)
     except FormatError:
         raise
     except (ValueError, TypeError, IndexError, OverflowError) as error:
@@ -162,18 +163,7 @@ def _convert_case(model: onnx.ModelProto, reader: TensorReader, ranks: Mapping[s
     outputs = dict(zip(names, importer.run_model(model.graph, scope), strict=False))
     for name, output in outputs.items():
         if not isinstance(output, mg.Tensor):
-            importer.refusals[f"output {name!r}"] = f"outputs cannot be {describe(output)}"
-    if importer.refusals:
-        raise UnsupportedError(_list_refusals(importer.refusals))
+            importer.refusals.add(f"output {name!r}", f"outputs cannot be {describe(output)}")
+    importer.refusals.raise_if_any("the ONNX model")
     importer.graph.outputs = outputs
     return importer.graph
-
-
-def _list_refusals(refusals: Mapping[str, str]) -> str:
-    by_reason: dict[str, list[str]] = {}
-    for what, reason in refusals.items():
-        by_reason.setdefault(reason, []).append(what)
-    lines = ["the ONNX model uses what mpsgraph does not support:"]
-    for reason, names in by_reason.items():
-        lines.append(f"  {', '.join(names)}: {reason}")
-    return "\n".join(lines)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import mpsgraph as mg
 from mpsgraph import FormatError, Tensor, _ops
-from mpsgraph.onnx._converters.common import (
+from mpsgraph._frontend.shapes import (
     Extent,
     along,
     extent_tensor,

@@ -9,7 +9,7 @@ from typing import Any
 
 import mpsgraph as mg
 from mpsgraph import FormatError, Tensor, _ops
-from mpsgraph.onnx._converters.common import (
+from mpsgraph._frontend.shapes import (
     axis_of,
     choice,
     clamp,

@@ -10,17 +10,7 @@ import numpy as np
 
 import mpsgraph as mg
 from mpsgraph import FormatError, Tensor, UnsupportedError, _ops
-from mpsgraph.onnx._converters.attention import (
-    after_past,
-    attend_in_steps,
-    bias_from,
-    fitted,
-    merge_heads,
-    rotate,
-    split_heads,
-    summed,
-)
-from mpsgraph.onnx._converters.common import (
+from mpsgraph._frontend.shapes import (
     Extent,
     along,
     as_vector,
@@ -30,6 +20,16 @@ from mpsgraph.onnx._converters.common import (
     scalar,
     static_extent,
     widen,
+)
+from mpsgraph.onnx._converters.attention import (
+    after_past,
+    attend_in_steps,
+    bias_from,
+    fitted,
+    merge_heads,
+    rotate,
+    split_heads,
+    summed,
 )
 from mpsgraph.onnx._converters.indexing import write_rows
 from mpsgraph.onnx._converters.quantization import integer_matmul, per_column

@@ -15,7 +15,7 @@ from typing import Any
 
 import mpsgraph as mg
 from mpsgraph import Tensor, UnsupportedError, _ops
-from mpsgraph.onnx._converters.common import static_extent
+from mpsgraph._frontend.shapes import static_extent
 from mpsgraph.onnx._converters.contrib import activated, fused_conv, standing_for
 from mpsgraph.onnx._converters.quantization import quantized_conv
 from mpsgraph.onnx._converters.resize import resize

@@ -9,7 +9,7 @@ import numpy as np
 
 import mpsgraph as mg
 from mpsgraph import FormatError, Tensor, UnsupportedError, _ops
-from mpsgraph.onnx._converters.common import (
+from mpsgraph._frontend.shapes import (
     axis_of,
     is_float,
     positions,

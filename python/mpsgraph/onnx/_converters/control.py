@@ -9,16 +9,18 @@ from onnx import GraphProto
 
 import mpsgraph as mg
 from mpsgraph import Tensor, UnsupportedError, _ops
-from mpsgraph.onnx._converters.common import (
+from mpsgraph._frontend.converting import InvalidNodeError
+from mpsgraph._frontend.shapes import (
     Extent,
     extent_tensor,
     item,
     known_scalar,
     repeat,
     scalar,
+    store_row,
 )
 from mpsgraph.onnx._converters.sequence import Layout
-from mpsgraph.onnx._importer import InvalidNodeError, Node, names_read
+from mpsgraph.onnx._importer import Node, names_read
 from mpsgraph.onnx._registry import converts
 from mpsgraph.onnx._values import Value
 
@@ -100,10 +102,6 @@ def _buffers(
 
 def _values_read(node: Node) -> list[Any]:
     return [node.scope.values.get(name) for name in sorted(names_read(node.proto))]
-
-
-def store_row(buffer: Tensor, element: Tensor, index: Tensor) -> Tensor:
-    return mg.update_slice(buffer, element[None], [index, *[0] * element.ndim])
 
 
 def _with_room(buffer: Tensor, index: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import mpsgraph as mg
 from mpsgraph import Tensor, _ops
-from mpsgraph.onnx._converters.common import (
+from mpsgraph._frontend.shapes import (
     Extent,
     along,
     choice,
@@ -21,9 +21,10 @@ from mpsgraph.onnx._converters.common import (
     repeat,
     scalar,
     smaller,
+    store_row,
     widen,
 )
-from mpsgraph.onnx._converters.control import State, store_row
+from mpsgraph.onnx._converters.control import State
 from mpsgraph.onnx._converters.sampling import Pixels, Tap, linear_taps
 from mpsgraph.onnx._importer import Node
 from mpsgraph.onnx._registry import converts

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import mpsgraph as mg
 from mpsgraph import Tensor, _ops
-from mpsgraph.onnx._converters.common import (
+from mpsgraph._frontend.shapes import (
     choice,
     clamp,
     is_float,

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import mpsgraph as mg
 from mpsgraph import Tensor, _ops
-from mpsgraph.onnx._converters.common import Extent, extent_tensor, product
+from mpsgraph._frontend.shapes import Extent, extent_tensor, product
 
 # The longest transform that is one product. Its matrix has the square of this many elements.
 _MAX_DIRECT = 512

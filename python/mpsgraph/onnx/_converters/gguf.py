@@ -10,7 +10,7 @@ import numpy as np
 
 import mpsgraph as mg
 from mpsgraph import FormatError, Tensor, _ops
-from mpsgraph.onnx._converters.common import (
+from mpsgraph._frontend.shapes import (
     choice,
     static_extent,
     widen,

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 import mpsgraph as mg
 from mpsgraph import FormatError, Tensor, UnsupportedError, _ops
-from mpsgraph.onnx._converters.common import (
+from mpsgraph._frontend.shapes import (
     along,
     axis_of,
     choice,

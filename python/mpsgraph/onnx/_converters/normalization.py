@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import mpsgraph as mg
 from mpsgraph import FormatError, Tensor, _ops
-from mpsgraph.onnx._converters.common import (
+from mpsgraph._frontend.shapes import (
     axis_of,
     product,
     static_extent,

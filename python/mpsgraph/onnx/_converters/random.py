@@ -9,7 +9,7 @@ from onnx import TensorProto
 
 import mpsgraph as mg
 from mpsgraph import Tensor, _ops
-from mpsgraph.onnx._converters.common import (
+from mpsgraph._frontend.shapes import (
     Extent,
     known_scalar,
     scalar,

@@ -8,12 +8,13 @@ from typing import Any
 
 import mpsgraph as mg
 from mpsgraph import Tensor, _ops
-from mpsgraph.onnx._converters.common import (
+from mpsgraph._frontend.shapes import (
     choice,
     clamp,
     repeat,
+    store_row,
 )
-from mpsgraph.onnx._converters.control import State, store_row
+from mpsgraph.onnx._converters.control import State
 from mpsgraph.onnx._converters.elementwise import ACTIVATIONS
 from mpsgraph.onnx._importer import Node
 from mpsgraph.onnx._registry import converts

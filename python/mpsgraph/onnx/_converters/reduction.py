@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import mpsgraph as mg
 from mpsgraph import Tensor, _ops
-from mpsgraph.onnx._converters.common import (
+from mpsgraph._frontend.shapes import (
     axis_of,
     extent_tensor,
     is_float,

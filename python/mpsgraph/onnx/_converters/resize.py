@@ -13,7 +13,7 @@ import numpy as np
 
 import mpsgraph as mg
 from mpsgraph import FormatError, Tensor, _ops
-from mpsgraph.onnx._converters.common import (
+from mpsgraph._frontend.shapes import (
     Extent,
     along,
     axis_of,

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import mpsgraph as mg
 from mpsgraph import FormatError, Tensor, _ops
-from mpsgraph.onnx._converters.common import along, widen
+from mpsgraph._frontend.shapes import along, widen
 from mpsgraph.onnx._converters.shape import slice_
 from mpsgraph.onnx._importer import Node
 from mpsgraph.onnx._registry import converts

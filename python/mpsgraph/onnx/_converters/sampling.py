@@ -11,7 +11,7 @@ import numpy as np
 
 import mpsgraph as mg
 from mpsgraph import Tensor, _ops
-from mpsgraph.onnx._converters.common import (
+from mpsgraph._frontend.shapes import (
     along,
     choice,
     clamp,

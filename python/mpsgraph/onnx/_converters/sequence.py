@@ -10,7 +10,7 @@ from onnx import GraphProto, TypeProto
 
 import mpsgraph as mg
 from mpsgraph import FormatError, Tensor, UnsupportedError, _ops
-from mpsgraph.onnx._converters.common import (
+from mpsgraph._frontend.shapes import (
     Extent,
     as_vector,
     axis_of,

@@ -11,7 +11,7 @@ from onnx import SparseTensorProto, TensorProto
 
 import mpsgraph as mg
 from mpsgraph import FormatError, Tensor, _ops
-from mpsgraph.onnx._converters.common import (
+from mpsgraph._frontend.shapes import (
     Extent,
     as_vector,
     axis_of,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import mpsgraph as mg
 from mpsgraph import Tensor, _ops
-from mpsgraph.onnx._converters.common import (
+from mpsgraph._frontend.shapes import (
     Extent,
     axis_of,
     extent_tensor,

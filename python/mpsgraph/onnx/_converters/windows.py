@@ -8,7 +8,7 @@ from typing import Any
 
 import mpsgraph as mg
 from mpsgraph import Tensor, UnsupportedError, _ops
-from mpsgraph.onnx._converters.common import (
+from mpsgraph._frontend.shapes import (
     along,
     choice,
     item,

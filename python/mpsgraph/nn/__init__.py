@@ -10,12 +10,12 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Literal, overload
 
-from . import _core
-from ._array.dtypes import finfo, isdtype
-from ._core import Error, ShapeError, UnsupportedError
-from ._graph import build
-from ._ops import extents, window
-from ._tensor import Axes, DTypeLike, Operand, Shape, Tensor, check_choice, is_true, refusal
+from .. import _core
+from .._array.dtypes import finfo, isdtype
+from .._core import Error, ShapeError, UnsupportedError
+from .._graph import build
+from .._ops import extents, window
+from .._tensor import Axes, DTypeLike, Operand, Shape, Tensor, check_choice, is_true, refusal
 
 __all__ = [
     "avg_pool2d", "batch_norm", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "elu",

@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
-import functools
-import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias, TypeGuard, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeGuard, TypeVar
 
 import mpsgraph as mg
 from mpsgraph import FormatError, Tensor, UnsupportedError, _ops
+from mpsgraph.nn._extents import (
+    Extent,
+    along,
+    clamp,
+    extent_tensor,
+    is_float,
+    positions,
+    product,
+    repeat,
+    store_row,
+    widen,
+)
 
-Extent: TypeAlias = int | Tensor
+__all__ = [
+    "Extent", "along", "as_vector", "axis_of", "choice", "clamp", "extent_tensor", "fixed_length", "is_float",
+    "is_present", "item", "known_ints", "known_scalar", "larger", "length_of", "positions", "product",
+    "repeat", "scalar", "short_list", "smaller", "spread", "static_extent", "store_row", "widen",
+]  # fmt: skip
+
 T = TypeVar("T")
 
-_HALVES = (mg.float16, mg.bfloat16)
 _USUAL_LENGTHS = (1, 2, 3, 4, 5, 6, 0)
-
-
-def is_float(x: Tensor) -> bool:
-    return x.dtype in (mg.float32, mg.float64, *_HALVES)
-
-
-def widen(x: Tensor) -> Tensor:
-    """Half precision as float32, so that a formula of several steps rounds once."""
-    return mg.astype(x, mg.float32) if x.dtype in _HALVES else x
 
 
 def is_present(x: Tensor | None) -> TypeGuard[Tensor]:
@@ -97,43 +102,12 @@ def length_of(vector: Tensor) -> int:
     return len(short_list(vector))
 
 
-def product(extents: Iterable[Extent]) -> Extent:
-    factors = list(extents)
-    return functools.reduce(operator.mul, factors) if factors else 1
-
-
 def smaller(a: Extent, b: Extent) -> Extent:
     return min(a, b) if isinstance(a, int) and isinstance(b, int) else mg.minimum(a, b)
 
 
 def larger(a: Extent, b: Extent) -> Extent:
     return max(a, b) if isinstance(a, int) and isinstance(b, int) else mg.maximum(a, b)
-
-
-def extent_tensor(graph: mg.Graph, extent: Extent, dtype: mg.DType = mg.int64) -> Tensor:
-    return mg.astype(extent if isinstance(extent, Tensor) else graph.constant(extent, mg.int64), dtype)
-
-
-def repeat(graph: mg.Graph, count: Extent, body: Callable[[Tensor, T], T], initial: T) -> T:
-    """`mg.for_loop`, for a count that may be static."""
-    result: T = mg.for_loop(extent_tensor(graph, count), body, initial)
-    return result
-
-
-def clamp(x: Tensor, low: Tensor | float, high: Tensor | float) -> Tensor:
-    return mg.minimum(mg.maximum(x, low), high)
-
-
-def along(vector: Tensor, axis: int, rank: int) -> Tensor:
-    """A vector shaped to broadcast along one axis of a tensor of this rank."""
-    shape: list[Extent] = [1] * rank
-    shape[axis] = product(_ops.extents(vector))
-    return mg.reshape(vector, shape)
-
-
-def positions(x: Tensor, axis: int) -> Tensor:
-    """Each element's index on an axis, shaped to broadcast against `x`."""
-    return along(x.graph.arange(_ops.extent(x, axis)), axis, x.ndim)
 
 
 def spread(values: Tensor, axes: Tensor | Sequence[int], defaults: Tensor) -> Tensor:
