@@ -13,10 +13,10 @@ Tensor along_last_axis(Op op, Tensor x) { return reduce(op, x, Ints{x.rank() - 1
 
 // For each query, whether it sees a flagged key. `seen` is [1 or batch, 1 or key heads, rows, keys] and
 // `flags` is [batch, key heads, keys, 1]. The result has the elements of [batch, key heads, rows].
-Tensor sees_flagged_key(Tensor seen, Tensor flags) {
+Tensor sees_flagged_key(Tensor seen, Tensor flags, DType dtype) {
   const Shape keys = shape_of(flags);
-  seen = astype(seen, DType::Float32);
-  flags = astype(flags, DType::Float32);
+  seen = astype(seen, dtype);
+  flags = astype(flags, dtype);
   if (shape_of(seen)[1] > 1) return greater(matmul(seen, flags), 0);
   // With the heads as rows, a mask that they share is not repeated.
   return greater(matmul(reshape(flags, {keys[0], 1, keys[1], keys[2]}), matrix_transpose(seen)), 0);
@@ -39,7 +39,7 @@ Tensor with_visible(Tensor x, Tensor seen, bool is_keys, const Attend& attend) {
   const Shape whole = shape_of(result);
   const int64_t key_heads = shape[0] * shape[1];
   const Tensor grouped = reshape(result, {key_heads, whole[1] / shape[1], whole[2], whole[3]});
-  const Tensor reached = reshape(sees_flagged_key(seen, logical_not(all(finite, Ints{3}, true))),
+  const Tensor reached = reshape(sees_flagged_key(seen, logical_not(all(finite, Ints{3}, true)), x.dtype()),
                                  {key_heads, group, mask[2], 1});
   // A key spoils the whole row, and a value only its own feature.
   const Operand spoilt =

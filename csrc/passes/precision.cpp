@@ -4,9 +4,12 @@
 #include <cmath>
 #include <cstring>
 #include <map>
+#include <unordered_set>
 
 #include "base/element.h"
+#include "ir/ops/ops.h"
 #include "ir/rewrite.h"
+#include "ir/safeguards.h"
 #include "memory/weight_cache.h"
 
 namespace mg {
@@ -60,6 +63,20 @@ std::vector<bool> values_used_in_arithmetic(const Graph& graph) {
 
 // It has to take the dtype of the queries, so it saturates if it does not fit.
 bool is_attention_mask(const Node& node, size_t operand) { return node.op == Op::Attention && operand == 3; }
+
+// Whether a mask is made from more than integers and scalars, and so may do more than hide keys.
+bool may_be_graded(const Graph& graph, ValueId mask) {
+  std::unordered_set<ValueId> seen;
+  for (std::vector<ValueId> pending{mask}; !pending.empty();) {
+    const ValueId value = pending.back();
+    pending.pop_back();
+    if (!is_float(graph.dtype(value)) || graph.scalar(value) || !seen.insert(value).second) continue;
+    const Node* node = graph.producer(value);
+    if (!node) return true;
+    pending.insert(pending.end(), node->operands.begin(), node->operands.end());
+  }
+  return false;
+}
 
 // The attention whose NaNs the node replaces, if any. Devices must see the two in one dtype.
 ValueId repaired_attention(const Graph& graph, const Node& node) {
@@ -266,7 +283,7 @@ class Narrowing {
     for (size_t i = 0; i < (parts_with_bias ? last : last + 1); ++i) {
       const ValueId copy = copier_[node.operands[i]];
       const bool narrows = source_.dtype(node.operands[i]) == DType::Float32;
-      operands.push_back(narrows ? narrow(copy, is_attention_mask(node, i)) : copy);
+      operands.push_back(!narrows ? copy : narrow(is_attention_mask(node, i) ? fitted_mask(node) : copy));
     }
     ValueId result = graph_.add(node.op, operands, node.attrs);
     if (parts_with_bias) result = graph_.add(Op::Add, {widen(result), exact(node.operands[last])});
@@ -277,21 +294,26 @@ class Narrowing {
   ValueId widen(ValueId value) { return graph_.add(Op::Cast, {value}, {{Attr::DType, DType::Float32}}); }
   ValueId exact(ValueId value) { return is_narrowed(value) ? widen(copier_[value]) : copier_[value]; }
 
-  ValueId narrow(ValueId value, bool saturate) {
+  ValueId narrow(ValueId value) {
     if (graph_.dtype(value) == half_) return value;
     if (const std::shared_ptr<const TensorData>& data = graph_.shared_constant(value))
       return graph_.add_constant(constants_.narrowed(data));
-    if (saturate) {
-      const auto number = [&](double scalar) { return graph_.add_scalar(DType::Float32, scalar); };
-      const ValueId size = graph_.add(Op::Abs, {value});
-      const ValueId too_large =
-          graph_.add(Op::And, {graph_.add(Op::Less, {number(largest_finite(half_)), size}),
-                               graph_.add(Op::Less, {size, number(INFINITY)})});
-      const ValueId saturated =
-          graph_.add(Op::Multiply, {graph_.add(Op::Sign, {value}), number(saturated_size(half_))});
-      value = graph_.add(Op::Select, {too_large, saturated, value});
-    }
     return graph_.add(Op::Cast, {value}, {{Attr::DType, half_}});
+  }
+
+  // A computed mask, brought into the half's range. A constant one saturates as it is narrowed.
+  ValueId fitted_mask(const Node& attention) {
+    ops::Tensor mask{&graph_, copier_[attention.operands[3]]};
+    if (mask.dtype() == half_ || graph_.constant(mask.id)) return mask.id;
+    if (!attention.attrs.flag(Attr::Causal) && may_be_graded(source_, attention.operands[3])) {
+      // A bias that grows with the position, as ALiBi's does, would lose its digits. A softmax ignores a
+      // shift, so each row's highest entry moves to zero.
+      const ops::Tensor highest = ops::reduce(Op::ReduceMax, mask, Ints{3}, true);
+      mask = mask - ops::where(ops::hides(highest), 0, highest);
+    }
+    const ops::Tensor too_large =
+        ops::logical_and(ops::greater(ops::abs(mask), largest_finite(half_)), ops::isfinite(mask));
+    return ops::where(too_large, ops::sign(mask) * saturated_size(half_), mask).id;
   }
 
   const Graph& source_;

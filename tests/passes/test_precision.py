@@ -149,6 +149,20 @@ def test_a_fourier_transform_stays_exact(device, length):
     np.testing.assert_allclose(y[..., 0] + 1j * y[..., 1], np.fft.fft(x[..., 0]), atol=1e-5 * length**0.5)
 
 
+@pytest.mark.parametrize(("precision", "spelling", "tolerance"), HALVES)
+def test_a_bias_that_grows_with_the_position_keeps_its_digits(device, precision, spelling, tolerance):
+    slopes, positions = np.float32([0.7, 0.3]).reshape(1, 2, 1, 1), np.arange(8000, 8016)
+    values = np.broadcast_to(np.eye(16, dtype=np.float32), (1, 2, 16, 16))
+    g = mg.Graph()
+    v, i = g.placeholder(values.shape, mg.float32), g.placeholder((16,), mg.int64)
+    y = mg.nn.scaled_dot_product_attention(v * 0, v, v, attn_mask=single(i) * slopes)
+    exe = g.compile(y, device=device, precision=precision)
+    weights = np.exp((positions - 8015) * slopes)
+    expected = np.broadcast_to(weights / weights.sum(-1, keepdims=True), values.shape)
+    np.testing.assert_allclose(exe(values, positions).numpy(), expected, atol=tolerance / 10)
+    assert f"-> tensor<1x2x16x16x{spelling}>" in exe.dump()
+
+
 def test_a_residual_stream_stays_half_from_one_product_to_the_next():
     g = mg.Graph()
     table, weight = rng.standard_normal((10, 8), np.float32), rng.standard_normal((8, 8), np.float32)
