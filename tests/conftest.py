@@ -1,6 +1,16 @@
+from importlib import metadata
+
 import pytest
+from packaging.version import Version
 
 import mpsgraph as mg
+
+
+def pytest_runtest_setup(item):
+    for mark in item.iter_markers("reference_since"):
+        for package, version in mark.kwargs.items():
+            if Version(metadata.version(package)) < Version(version):
+                pytest.skip(f"its reference needs {package} {version}, not {metadata.version(package)}")
 
 
 def pytest_generate_tests(metafunc):

@@ -354,6 +354,7 @@ def grouped_feeds(length, seen):
     return feeds | {"last": I32([seen - 1]), "total": np.array(seen, I32)}
 
 
+@pytest.mark.reference_since(onnxruntime="1.32")
 def test_grouped_attention_of_a_padded_chunk(device):
     feeds = grouped_feeds(4, 5) | {"count": I32([2])}
     model = grouped_model(feeds, *[""] * 9, "count")

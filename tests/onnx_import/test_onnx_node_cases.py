@@ -1,9 +1,11 @@
 """Every node case passes or is refused, and the refusals are exactly those in `refusals.toml`."""
 
 import node_cases
+import onnx
 import op_coverage
 import pytest
 from node_cases import refusals_on
+from packaging.version import Version
 
 import mpsgraph as mg
 
@@ -11,11 +13,19 @@ import mpsgraph as mg
 MOST_REFUSALS = {"cpu": 9, "metal": 137, "cuda": 9}
 CASE_COUNT = 1987
 SHARDS = 8
+# ONNX 1.24 corrected these cases' own values. `scripts/gpu` may run with the version before.
+WRONG_BEFORE_1_24 = {
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+    "test_maxunpool_export_with_output_shape",
+    "test_resize_downsample_scales_cubic_align_corners",
+    "test_resize_downsample_scales_linear_align_corners",
+}
 
 
 @pytest.fixture(scope="module")
 def cases():
-    return node_cases.load()
+    is_older = Version(onnx.__version__) < Version("1.24")
+    return [case for case in node_cases.load() if not (is_older and case.name in WRONG_BEFORE_1_24)]
 
 
 def faults(cases, device):

@@ -287,6 +287,7 @@ def test_functions_take_attributes_defaults_and_other_functions(device):
 
 
 @pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.reference_since(onnx="1.24")
 def test_gguf_formats_against_the_reference_evaluator(device, name):
     elements, nbytes, _ = FORMATS[name]
     feeds = {"x": integers(np.uint8, 6 * nbytes)}

@@ -146,6 +146,7 @@ def test_quantized(device, original, quantizer, level, tmp_path):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("quantized", [False, True])
+@pytest.mark.reference_since(onnxruntime="1.32")
 def test_bert_through_the_transformers_optimizer(device, quantized, tmp_path):
     import torch
     import transformers
