@@ -20,12 +20,13 @@ class CudaCompiler final : public Compiler {
   CudaCompiler(Context& context, const Device& device) : context_(context), weights_(device.name()) {}
 
   std::shared_ptr<Program> compile(GraphPtr graph) override {
-    return std::make_shared<CudaProgram>(context_, *graph, weights_, memory_);
+    return std::make_shared<CudaProgram>(context_, *graph, weights_, kernels_, memory_);
   }
 
  private:
   Context& context_;
   WeightCache weights_;
+  LoadedKernels kernels_;
   std::shared_ptr<SharedMemory> memory_ = std::make_shared<SharedMemory>();
 };
 
@@ -144,7 +145,7 @@ std::string compile_cuda_kernels(const Graph& graph) {
   }
   specialized.set_outputs(computed);
   const cuda::Plan plan = cuda::make_plan(specialized);
-  cuda::compile_kernels(plan.source, cuda::kOldestArchitecture);
+  cuda::compile_kernels(plan.source(), cuda::kOldestArchitecture);
   cuda::compile_kernels(cuda::kUtilitySource, cuda::kOldestArchitecture);
   return plan.dump();
 }

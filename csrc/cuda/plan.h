@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "cuda/steps/kernel_text.h"
 #include "device/device.h"
 #include "schedule/memory_plan.h"
 #include "schedule/view.h"
@@ -21,8 +22,13 @@ struct Weight {
   int64_t bytes;
 };
 
-struct KernelCall {
+struct NamedKernel {
   std::string name;
+  KernelText text;
+};
+
+struct KernelCall {
+  size_t kernel;  // in the plan's list
   int64_t blocks;
   int threads;
   std::vector<BlockId> operands;
@@ -54,11 +60,17 @@ using Step = std::variant<KernelCall, MatmulCall, ConvolutionCall>;
 // Kernels find the caller's memory through a table of the inputs and then the outputs, so that one CUDA graph
 // serves every call.
 struct Plan {
-  std::string source;
+  std::string index_types;  // the definitions of `U` and `S`
+  std::string helpers;      // what the kernels call besides the prelude
+  std::vector<NamedKernel> kernels;
   std::vector<Step> steps;
   std::vector<Weight> weights;
   MemoryPlan memory;
 
+  // All the source that comes before the kernels.
+  std::string preamble() const;
+  // With every size built in.
+  std::string source() const;
   std::vector<PlannedStep> listed_steps() const;
   // The source, with the arena's size and the steps in comments.
   std::string dump() const;

@@ -7,10 +7,6 @@
 namespace mg::cuda {
 namespace {
 
-constexpr const char* kPrelude =
-#include "cuda/steps/prelude.cuh"
-    ;
-
 // Bounds a kernel's size and parameters, and the depth of the recursion that writes it.
 constexpr int kMaxDeferredNodes = 48;
 constexpr int64_t kArenaAlignment = 256;
@@ -202,10 +198,10 @@ void Planner::compute_gather(KernelWriter& kernel, const Node& node, const Space
     shared &= indices.strides[i] == 0 || space.period(i) % space.width == 0;
   if (shared)
     return kernel.load(name, table, space,
-                       {str("S(", kernel.element(indices, space), ") * ", stride), stride});
+                       {str("S(", kernel.element(indices, space), ") * ", marked_offset(stride)), stride});
   kernel.line(computed_type(table.dtype), ' ', name, '[', space.width, "]; EACH(v, ", space.width, ") ", name,
               "[v] = up(", kernel.pointer(table), '[', space.offset(table, "i + v"), " + S(",
-              kernel.element(indices, space, "i + v"), ") * ", stride, "]);");
+              kernel.element(indices, space, "i + v"), ") * ", marked_offset(stride), "]);");
 }
 
 void Planner::launch_map(const View& destination, const char* role,
@@ -236,16 +232,10 @@ void Planner::copy(const View& source, const View& destination) {
 
 void Planner::launch(const KernelWriter& kernel, const char* role, std::vector<int64_t> numbers) {
   if (kernel.blocks > INT32_MAX) fail(ErrorKind::Unsupported, "cuda: a tensor is too large for one launch");
-  const std::string definition = kernel.definition(numbers.size());
-  const auto [entry, added] =
-      names_by_definition_.try_emplace(definition, str(role, names_by_definition_.size()));
-  if (added)
-    plan_.source += str("extern \"C\" __global__ void __launch_bounds__(", kernel.threads, ") ",
-                        entry->second, definition);
-  KernelCall call = kernel.call();
-  call.name = entry->second;
-  call.numbers = std::move(numbers);
-  add(std::move(call));
+  KernelText text = kernel.text(numbers.size());
+  const auto [entry, added] = kernels_by_definition_.try_emplace(text.definition(""), plan_.kernels.size());
+  if (added) plan_.kernels.push_back({str(role, entry->second), std::move(text)});
+  add(KernelCall{entry->second, kernel.blocks, kernel.threads, kernel.operands(), std::move(numbers)});
 }
 
 void Planner::add(Step step) {
@@ -254,15 +244,15 @@ void Planner::add(Step step) {
   plan_.steps.push_back(std::move(step));
 }
 
-void Planner::include(const char* source) {
-  if (included_.insert(source).second) plan_.source += source;
+void Planner::include(const std::string& source) {
+  if (included_.insert(source).second) plan_.helpers += source;
 }
 
+// The name follows from the members, so that equal kernel texts of two plans mean the same.
 std::string Planner::define_struct(const std::string& members) {
-  const auto [entry, added] =
-      names_by_definition_.try_emplace(members, str("Sizes", names_by_definition_.size()));
-  if (added) plan_.source += str("struct ", entry->second, " { ", members, " };\n");
-  return entry->second;
+  std::string name = str("Sizes", std::hash<std::string>()(members));
+  include(str("struct ", name, " { ", members, " };\n"));
+  return name;
 }
 
 void Planner::copy_to_update(ValueId source, const View& destination) {
@@ -317,9 +307,8 @@ Plan Planner::finish() && {
     schedule_.deliver_outputs();
   }
   plan_.memory = schedule_.place_in_arena(kArenaAlignment);
-  const char* index_types = largest_count_ > kMaxNarrowCount ? "typedef ui64 U; typedef i64 S;\n"
-                                                             : "typedef ui32 U; typedef i32 S;\n";
-  plan_.source = str(kPrelude, index_types, plan_.source);
+  plan_.index_types = largest_count_ > kMaxNarrowCount ? "typedef ui64 U; typedef i64 S;\n"
+                                                       : "typedef ui32 U; typedef i32 S;\n";
   return std::move(plan_);
 }
 

@@ -45,7 +45,7 @@ class Planner {
   void launch(const KernelWriter& kernel, const char* role, std::vector<int64_t> numbers = {});
   void add(Step step);
   // Adds source that kernels call, once.
-  void include(const char* source);
+  void include(const std::string& source);
   // Adds a struct with these members, once, and returns its name.
   std::string define_struct(const std::string& members);
   // Copies a value that is about to be updated. If no later step reads the source, the two may become
@@ -76,8 +76,8 @@ class Planner {
   std::vector<int> deferred_size_;
   // The most elements in any value, scratch tensor or weight, which decides the kernels' index type.
   int64_t largest_count_;
-  std::unordered_map<std::string, std::string> names_by_definition_;
-  std::unordered_set<const char*> included_;
+  std::unordered_map<std::string, size_t> kernels_by_definition_;
+  std::unordered_set<std::string> included_;
 };
 
 // Writes `x`, with `before[axis]` elements of padding in front, to all of the destination.

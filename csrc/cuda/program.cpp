@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "cuda/kernel_cache.h"
 #include "cuda/library_calls.h"
 #include "memory/copy.h"
 
@@ -33,7 +32,7 @@ std::string transform_of(const Weight& weight) {
 
 }  // namespace
 
-CudaProgram::CudaProgram(Context& context, const Graph& graph, WeightCache& weights,
+CudaProgram::CudaProgram(Context& context, const Graph& graph, WeightCache& weights, LoadedKernels& kernels,
                          std::shared_ptr<SharedMemory> memory)
     : context_(context), plan_(make_plan(graph)), memory_(std::move(memory)) {
   const Context::Scope scope(context_);
@@ -43,15 +42,13 @@ CudaProgram::CudaProgram(Context& context, const Graph& graph, WeightCache& weig
   }
   table_ = context_.allocate(
       static_cast<int64_t>((graph.inputs().size() + graph.outputs().size()) * sizeof(void*)));
-  check(driver().cuModuleLoadData(&module_, compile_kernels(plan_.source, context_.architecture).data()),
-        "load kernels");
+  kernels_ = kernels.load(context_, plan_);
 }
 
 CudaProgram::~CudaProgram() {
   // If it never ran, its uploads may still be on their way into memory that is about to be reused.
   if (!graph_) context_.destroy(driver().cuStreamSynchronize, context_.compute_stream);
   context_.destroy(driver().cuGraphExecDestroy, graph_);
-  context_.destroy(driver().cuModuleUnload, module_);
 }
 
 bool CudaProgram::can_read(size_t /*input*/, const TensorData& data) const {
@@ -93,11 +90,11 @@ void CudaProgram::enqueue_steps(Handle stream) {
       for (const BlockId block : call->operands)
         values.push_back(reinterpret_cast<intptr_t>(address_of(block)));
       values.insert(values.end(), call->numbers.begin(), call->numbers.end());
+      const LoadedKernel& kernel = kernels_[call->kernel];
+      values.insert(values.end(), kernel.sizes.begin(), kernel.sizes.end());
       std::vector<void*> arguments;
       for (int64_t& value : values) arguments.push_back(&value);
-      Handle kernel = nullptr;
-      check(driver().cuModuleGetFunction(&kernel, module_, call->name.c_str()), "find a kernel");
-      context_.launch(kernel, call->blocks, call->threads, arguments.data(), stream);
+      context_.launch(kernel.function, call->blocks, call->threads, arguments.data(), stream);
     } else if (const auto* product = std::get_if<MatmulCall>(&step)) {
       cuda::enqueue(*product, site);
     } else {

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "cuda/context.h"
+#include "cuda/loaded_kernels.h"
 #include "cuda/plan.h"
 #include "memory/weight_cache.h"
 
@@ -19,7 +20,7 @@ struct SharedMemory {
 // One CUDA graph, captured on first use and again whenever the shared memory has moved.
 class CudaProgram final : public Program {
  public:
-  CudaProgram(Context& context, const Graph& graph, WeightCache& weights,
+  CudaProgram(Context& context, const Graph& graph, WeightCache& weights, LoadedKernels& kernels,
               std::shared_ptr<SharedMemory> memory);
   ~CudaProgram() override;
 
@@ -43,7 +44,7 @@ class CudaProgram final : public Program {
   std::shared_ptr<SharedMemory> memory_;
   std::vector<std::shared_ptr<Buffer>> weights_;  // as the plan lists them
   BufferPtr table_;
-  Handle module_ = nullptr;
+  std::vector<LoadedKernel> kernels_;  // as the plan lists them
   Handle graph_ = nullptr;
   std::pair<uint64_t, uint64_t> captured_with_{};
 };

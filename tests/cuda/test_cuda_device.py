@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 
 import mpsgraph as mg
+from ops.op_cases import CASES
+from ops.op_cases.case import SMALL
 
 pytestmark = pytest.mark.gpu
 TOLERANCES = {torch.float32: 2e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
@@ -93,6 +95,44 @@ def test_long_rows(length):
     assert_close(run(lambda x: mg.cumulative_sum(x, axis=1), x), x.double().cumsum(1))
     assert torch.equal(run(lambda x: mg.argsort(x), x), x.argsort(stable=True))
     assert torch.equal(run(lambda x: mg.argmax(x, axis=1), x), x.argmax(1))
+
+
+def encoder(nn, x):
+    y = nn.scaled_dot_product_attention(x, x, x, is_causal=True)
+    return nn.softmax(nn.layer_norm(y + x, (32,)).mT, -1) + nn.avg_pool2d(x, 3, 1, 1).mT
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_kernels_serve_new_lengths(dtype, tmp_path, monkeypatch):
+    monkeypatch.setenv("MPSGRAPH_CACHE", str(tmp_path))
+    g = mg.Graph()
+    x = g.placeholder(("batch", 2, "length", 32), str(dtype).removeprefix("torch."))
+    exe = g.compile(encoder(mg.nn, x), device="cuda", max_specializations=2)
+    compiled = []
+    for batch, length in (2, 24), (3, 40), (5, 200), (2, 1000), (2, 24), (1, 7), (3, 11), (2, 1104):
+        x, before = normal(batch, 2, length, 32, dtype=dtype), mg.stats()["compilations"]
+        assert_close(torch.from_dlpack(exe(x.cuda())).cpu(), encoder(F, x.double()))
+        compiled.append(mg.stats()["compilations"] > before)
+    assert compiled[:3] == [True, True, False]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("case", [case for case in CASES if case.can_be_empty()], ids=lambda case: case.name)
+def test_op_cases_with_their_sizes_as_arguments(case):
+    """Those that have the dimension n."""
+    graph, dtype = mg.Graph(), case.dtypes[0]
+    exe = graph.compile(case.build(graph, case.sample(SMALL, dtype), True), device="cuda")
+    # The same vector widths, so that the second and third share their kernels.
+    for sizes in SMALL, SMALL | {"n": 7}, SMALL | {"n": 5}:
+        arrays = case.sample(sizes, dtype)
+        for result, expected in zip(exe(*arrays), case.expected(arrays, dtype), strict=True):
+            case.check(result.numpy(), *expected, str(sizes))
+
+
+def test_indices_past_32_bits():
+    """The product copies its broadcast operand, which makes 2**31 + 2**25 elements."""
+    a, b = normal(2, 65, 1, 64, dtype=torch.float16), normal(2, 1, 64, 2**18, dtype=torch.float16)
+    assert_close(run(mg.matmul, a, b)[1, -1], a[1, -1].double() @ b[1, 0].double())
 
 
 def test_float32_is_not_tf32_unless_asked(monkeypatch):

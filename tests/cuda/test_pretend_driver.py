@@ -26,6 +26,7 @@ int cuMemAlloc_v2(void** address, size_t size) {
   return atoi(getenv("ALLOCATION_STATUS"));
 }
 int cuModuleLoadData(void** module, const char* code) {
+  *module = (void*)1;
   fputs(memcmp(code, "\177ELF", 4) == 0 ? "loaded machine code\n" : strstr(code, ".target"), stderr);
   return 0;
 }
@@ -112,6 +113,24 @@ g.compile({expression}, device="cuda").warmup()
 def test_a_gpu_that_nvrtc_does_not_know_gets_ptx(run, gpu, loaded):
     script = "g = mg.Graph()\ng.compile(g.placeholder((4,), mg.float32) + 1, device='cuda').warmup()"
     assert loaded in run(script, gpus=(gpu,))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_third_length_compiles_nothing(run, dtype):
+    script = f"""
+g = mg.Graph()
+ids = g.placeholder(("batch", "length"), mg.int64, "ids")
+weight = np.random.default_rng(0).normal(size=(64, 64)).astype("{dtype}")
+x = mg.nn.layer_norm(mg.nn.embedding(ids, g.constant(weight)), (64,))
+heads = mg.permute_dims(mg.reshape(mg.nn.linear(x, weight), (mg.shape(ids)[0], -1, 2, 32)), (0, 2, 1, 3))
+mask = mg.astype(ids, x.dtype)[:, None, None]
+exe = g.compile(mg.mean(mg.nn.scaled_dot_product_attention(heads, heads, heads, mask), axis=2), device="cuda")
+for shape in (2, 24), (3, 40), (5, 200), (2, 24):
+    before = mg.stats()["compilations"]
+    exe.warmup({{"ids": shape}})
+    print(mg.stats()["compilations"] - before, end=" ")
+"""
+    assert run(script).startswith("1 1 0 0 ")
 
 
 def test_work_on_the_cpu_leaves_the_driver_alone(run, tmp_path):

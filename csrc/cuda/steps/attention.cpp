@@ -44,25 +44,28 @@ void plan_attention(Planner& planner, const Node& node) {
   KernelWriter kernel = planner.kernel();
   kernel.threads = 128;
   kernel.blocks = query.shape[0] * heads * tiles;
-  const std::string sizes = str(
-      "static constexpr int kFeatures = ", query.shape[3], ", kQueries = ", query.shape[2],
-      ", kKeys = ", key.shape[2], "; static constexpr S kQueryRow = ", query.stride(2),
-      ", kKeyRow = ", key.stride(2), ", kValueRow = ", value.stride(2), ", kResultRow = ", result.stride(2),
-      ", kMaskRow = ", mask.stride(2), ", kMaskColumn = ", mask.stride(3),
-      "; static constexpr bool kBrain = ", query.dtype == DType::BFloat16, ", kMasked = ", masked,
-      ", kCausal = ", node.attrs.flag(Attr::Causal),
-      ", kZeroMaskedRows = ", node.attrs.flag(Attr::ZeroMaskedRows) || !repair.empty(),
-      ", kZeroNanRows = ", !repair.empty(), "; static constexpr f32 kHidden = ", hiding_mask(query.dtype),
-      ';');
+  const std::string members =
+      str("int queries, keys; S query_row, key_row, value_row, result_row, mask_row, mask_column; "
+          "static constexpr int kFeatures = ",
+          query.shape[3], "; static constexpr bool kBrain = ", query.dtype == DType::BFloat16,
+          ", kMasked = ", masked, ", kCausal = ", node.attrs.flag(Attr::Causal),
+          ", kZeroMaskedRows = ", node.attrs.flag(Attr::ZeroMaskedRows) || !repair.empty(),
+          ", kZeroNanRows = ", !repair.empty(), "; static constexpr f32 kHidden = ", hiding_mask(query.dtype),
+          ';');
   const auto head_of = [&](const View& view) {
-    return str(kernel.pointer(view), " + batch * ", view.stride(0), " + head / ", heads / view.shape[1],
-               " * ", view.stride(1), ", ");
+    return str(kernel.pointer(view), " + batch * ", marked_offset(view.stride(0)), " + head / ",
+               heads / view.shape[1], " * ", marked_offset(view.stride(1)), ", ");
   };
-  kernel.line("const S batch = blockIdx.x / ", tiles * heads, ", head = blockIdx.x / ", tiles, " % ", heads,
+  kernel.line("const int queries = ", marked_offset(query.shape[2]), ", keys = ", marked_offset(key.shape[2]),
               ';');
-  std::string call = str("attend<", planner.define_struct(sizes), ">(");
+  kernel.line("const unsigned tiles = (queries + ", kQueriesPerBlock - 1, ") / ", kQueriesPerBlock, ';');
+  kernel.line("const S batch = blockIdx.x / tiles / ", heads, ", head = blockIdx.x / tiles % ", heads, ';');
+  std::string call = str("attend(", planner.define_struct(members), "{queries, keys");
+  for (const View* view : {&query, &key, &value, &result, &mask})
+    call += ", " + marked_offset(view->stride(2));
+  call += str(", ", marked_offset(mask.stride(3)), "}, ");
   for (const View* view : {&query, &key, &value, &mask, &result}) call += head_of(*view);
-  kernel.line(call, "blockIdx.x % ", tiles, " * ", kQueriesPerBlock, ", ",
+  kernel.line(call, "blockIdx.x % tiles * ", kQueriesPerBlock, ", ",
               literal(DType::Float32, node.attrs.real(Attr::Scale)), ");");
   planner.launch(kernel, "attention");
 }

@@ -94,7 +94,7 @@ int64_t Space::period(size_t axis) const {
 }
 
 std::string Space::coordinate(size_t axis, const std::string& index) const {
-  return str("S(U(", index, ") / ", period(axis), "u % ", shape[axis], "u)");
+  return str("S(U(", index, ") / ", marked_count(period(axis)), " % ", marked_count(shape[axis]), ')');
 }
 
 std::string Space::offset(const View& view, const std::string& index) const {
@@ -103,8 +103,8 @@ std::string Space::offset(const View& view, const std::string& index) const {
   int64_t period = 1;
   for (const Run& run : runs) {
     if (run.stride != 0) {
-      const std::string wrapped = &run == &runs.back() ? "" : str(" % ", run.extent, 'u');
-      code += str(" + S(U(", index, ") / ", period, 'u', wrapped, ") * ", run.stride);
+      const std::string wrapped = &run == &runs.back() ? "" : str(" % ", marked_count(run.extent));
+      code += str(" + S(U(", index, ") / ", marked_count(period), wrapped, ") * ", marked_offset(run.stride));
     }
     period *= run.extent;
   }
@@ -114,7 +114,7 @@ std::string Space::offset(const View& view, const std::string& index) const {
 std::string KernelWriter::pointer(const View& view) {
   const size_t position = std::find(used_.begin(), used_.end(), view.ref.block) - used_.begin();
   if (position == used_.size()) used_.push_back(view.ref.block);
-  return str("((", stored_type(view.dtype), "*)(p", position, " + ", view.ref.offset, "))");
+  return str("((", stored_type(view.dtype), "*)(p", position, " + ", marked_bytes(view.ref.offset), "))");
 }
 
 std::string KernelWriter::element(const View& view, const Space& space, const std::string& index) {
@@ -146,7 +146,7 @@ void KernelWriter::store(const std::string& name, const View& view, const Space&
 void KernelWriter::begin_map(const Space& space) {
   blocks = (space.count() / space.width + threads - 1) / threads;
   line("const U i = (U(blockIdx.x) * ", threads, " + threadIdx.x) * ", space.width, ';');
-  line("if (i >= ", space.count(), ") return;");
+  line("if (i >= ", marked_count(space.count()), ") return;");
 }
 
 void KernelWriter::begin_rows(int64_t rows, int group) {
@@ -155,10 +155,10 @@ void KernelWriter::begin_rows(int64_t rows, int group) {
   blocks = (rows + rows_per_block - 1) / rows_per_block;
   line("const U row = U(blockIdx.x) * ", rows_per_block, " + threadIdx.x / ", group,
        ", lane = threadIdx.x % ", group, ';');
-  line("if (row >= ", rows, ") return;");
+  line("if (row >= ", marked_count(rows), ") return;");
 }
 
-std::string KernelWriter::definition(size_t numbers) const {
+KernelText KernelWriter::text(size_t numbers) const {
   std::string parameters;
   std::string lookups;
   for (size_t i = 0; i < used_.size(); ++i) {
@@ -167,7 +167,7 @@ std::string KernelWriter::definition(size_t numbers) const {
     if (external) lookups += str("  char* const p", i, " = *slot", i, ";\n");
   }
   for (size_t i = 0; i < numbers; ++i) parameters += str(", i64 n", i);
-  return str('(', parameters, ") {\n", lookups, body_, "}\n");
+  return {threads, parameters, lookups + body_};
 }
 
 }  // namespace mg::cuda

@@ -1,4 +1,4 @@
-// Writing the source of one kernel, with every size and stride as a literal.
+// Writing the source of one kernel, with the sizes and strides in it marked for `KernelText`.
 #pragma once
 
 #include <string>
@@ -65,9 +65,9 @@ class KernelWriter {
   // Gives each group of threads one of `rows`, as `row`, and each thread its `lane` within the group.
   void begin_rows(int64_t rows, int group);
 
-  // The parameter list and the body. `numbers` further parameters are named n0, n1, ...
-  std::string definition(size_t numbers) const;
-  KernelCall call() const { return {"", blocks, threads, used_, {}}; }
+  // `numbers` further parameters are named n0, n1, ...
+  KernelText text(size_t numbers) const;
+  const std::vector<BlockId>& operands() const { return used_; }
 
   int64_t blocks = 1;
   int threads = 256;

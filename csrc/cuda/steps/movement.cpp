@@ -40,8 +40,8 @@ void move_block(Planner& planner, const View& whole, const View& starts, const V
   Shift shift;
   for (size_t axis = 0; axis < whole.rank(); ++axis) {
     if (block.shape[axis] == whole.shape[axis]) continue;  // the only valid start is 0
-    shift.code +=
-        str(" + S(", kernel.pointer(starts), '[', axis * starts.stride(0), "]) * ", whole.stride(axis));
+    shift.code += str(" + S(", kernel.pointer(starts), '[', axis * starts.stride(0), "]) * ",
+                      marked_offset(whole.stride(axis)));
     shift.multiple_of = std::gcd(shift.multiple_of, whole.stride(axis));
   }
   kernel.load("x", into_whole ? block : window, space, into_whole ? Shift{} : shift);
@@ -90,7 +90,8 @@ void scatter(Planner& planner, const Node& node) {
   KernelWriter kernel = planner.kernel();
   kernel.begin_map(space);
   kernel.line("auto* target = &", kernel.element(pinned(result, 0).broadcast(space.shape), space), " + S(",
-              kernel.element(indices.broadcast(space.shape), space), ") * ", result.stride(0), ';');
+              kernel.element(indices.broadcast(space.shape), space), ") * ", marked_offset(result.stride(0)),
+              ';');
   kernel.line("const auto update = ", kernel.element(updates, space), ';');
   const std::string& mode = node.attrs.text(Attr::Mode);
   kernel.line(mode == "set"
@@ -112,9 +113,10 @@ void write_padded(Planner& planner, const View& x, const std::optional<View>& va
   std::string inside = "true";
   std::string offset = "0";
   for (size_t axis = 0; axis < x.rank(); ++axis) {
-    kernel.line("  const S c", axis, " = ", space.coordinate(axis, "i + v"), " - ", before[axis], ';');
-    inside += str(" && U(c", axis, ") < ", x.shape[axis]);
-    offset += str(" + c", axis, " * ", x.stride(axis));
+    kernel.line("  const S c", axis, " = ", space.coordinate(axis, "i + v"), " - ",
+                marked_offset(before[axis]), ';');
+    inside += str(" && U(c", axis, ") < ", marked_count(x.shape[axis]));
+    offset += str(" + c", axis, " * ", marked_offset(x.stride(axis)));
   }
   kernel.line("  x[v] = ", inside, " ? up(", kernel.pointer(x), '[', offset,
               "]) : ", value ? str("up(*", kernel.pointer(*value), ')') : "0", ';');

@@ -25,7 +25,7 @@ struct Rows {
       length *= shape[axis];
     }
   }
-  std::string index(const std::string& j) const { return str("row * ", length, " + ", j); }
+  std::string index(const std::string& j) const { return str("row * ", marked_count(length), " + ", j); }
 };
 
 Ints axes_of(const Node& node) {
@@ -72,7 +72,7 @@ void reduce(Planner& planner, const Node& node) {
   kernel.line("const auto combine = ", combiner_of(node.op), ';');
   kernel.line("auto total = ", finds_index ? "Ranked<" + type + ">{0, -1}" : identity_of(node.op, dtype),
               ';');
-  kernel.line("for (U j = lane * ", rows.space.width, "; j < ", rows.length,
+  kernel.line("for (U j = lane * ", rows.space.width, "; j < ", marked_count(rows.length),
               "; j += ", group * rows.space.width, ") {");
   kernel.line("const U i = ", rows.index("j"), ';');
   const std::string item = planner.compute(kernel, x, rows.space) + "[v]";
@@ -82,7 +82,7 @@ void reduce(Planner& planner, const Node& node) {
   kernel.line("total = across_group<", group, ">(total, combine);");
   const View result = planner.place_result(node.result(), row_major(planner.graph.rank(node.result())));
   const std::string value = finds_index                 ? "total.index"
-                            : node.op == Op::ReduceMean ? str("total / ", rows.length)
+                            : node.op == Op::ReduceMean ? str("total / ", marked_offset(rows.length))
                                                         : "total";
   kernel.line("if (lane == 0) ", kernel.pointer(result), "[row] = down<", stored_type(result.dtype), ">(",
               value, ");");
@@ -97,8 +97,8 @@ void scan(Planner& planner, const Node& node) {
   const int group = rows.length <= 256 || rows.count >= 4096 ? 1 : 256;
   const int64_t stretch = (rows.length + group - 1) / group;
   const std::string identity = identity_of(node.op, x.dtype);
-  const std::string loop =
-      str("for (U j = lane * ", stretch, "; j < (lane + 1) * ", stretch, " && j < ", rows.length, "; ++j) ");
+  const std::string loop = str("for (U j = lane * ", marked_count(stretch), "; j < (lane + 1) * ",
+                               marked_count(stretch), " && j < ", marked_count(rows.length), "; ++j) ");
   KernelWriter kernel = planner.kernel();
   const std::string step =
       str("total = combine(total, up(", kernel.element(x, rows.space, rows.index("j")), "))");
@@ -127,20 +127,21 @@ void top_k(Planner& planner, const Node& node) {
 
   KernelWriter start = planner.kernel();
   start.begin_map(slots);
-  start.line(start.element(order, slots), " = i % ", padded, ';');
+  start.line(start.element(order, slots), " = i % ", marked_count(padded), ';');
   planner.launch(start, "sort_start");
 
   KernelWriter pass = planner.kernel();
   pass.begin_map(slots);
-  pass.line("const U row = i / ", padded, ", partner = i ^ n1;");
+  pass.line("const U row = i / ", marked_count(padded), ", partner = i ^ n1;");
   pass.line("if (partner < i) return;");
   pass.line("i64* order = ", pass.pointer(order), ';');
   pass.line("const i64 a = order[i], b = order[partner];");
   pass.line("const auto ranked = [&](i64 j) { return Ranked<", computed_type(x.dtype), ">{up(",
             pass.element(x, rows.space, rows.index("j")), "), j}; };");
-  pass.line("const bool in_order = max(a, b) >= ", rows.length, " ? a < b : comes_before<",
+  pass.line("const bool in_order = max(a, b) >= ", marked_count(rows.length), " ? a < b : comes_before<",
             node.attrs.flag(Attr::Largest), ">(ranked(a), ranked(b));");
-  pass.line("if (in_order != ((i % ", padded, " & n0) == 0)) order[i] = b, order[partner] = a;");
+  pass.line("if (in_order != ((i % ", marked_count(padded),
+            " & n0) == 0)) order[i] = b, order[partner] = a;");
   for (int64_t size = 2; size <= padded; size *= 2) {
     for (int64_t distance = size / 2; distance > 0; distance /= 2)
       planner.launch(pass, "sort_pass", {size, distance});
@@ -174,14 +175,15 @@ void plan_normalization(Planner& planner, const Node& node) {
   int64_t& width = rows.space.width = Space::width_for(rows.length, dtype);
   // Narrower vectors, where that leaves no thread idle.
   if (width == 8 && rows.length % (group * 8) != 0 && rows.length % (group * 4) == 0) width = 4;
-  const int64_t steps = (rows.length + group * width - 1) / (group * width);
+  const auto steps_for = [&](int64_t length) { return (length + group * width - 1) / (group * width); };
+  const std::string steps = marked_capacity(steps_for(rows.length), steps_for(group == 1 ? 8 : 32 * group));
   std::vector<View> vectors;
   for (size_t i = 1; i < node.operands.size(); ++i)
     vectors.push_back(planner.view(node.operands[i]).broadcast(shape));
 
   const std::string type = computed_type(dtype);
   const std::string each_step = str("EACH(s, ", steps, ") if (const U j = (s * ", group, " + lane) * ", width,
-                                    ", i = ", rows.index("j"), "; j < ", rows.length, ") ");
+                                    ", i = ", rows.index("j"), "; j < ", marked_count(rows.length), ") ");
   const std::string each = str(each_step, "EACH(v, ", width, ") ");
   KernelWriter kernel = planner.kernel();
   const auto fold = [&](const char* name, Op op, const char* term) {
@@ -212,11 +214,11 @@ void plan_normalization(Planner& planner, const Node& node) {
       // The second round takes out the rounding error of the first, which is all that a flat row has left.
       for (const char* total : {"total", "error"}) {
         fold(total, Op::ReduceSum, "x[s][v]");
-        kernel.line(each, "x[s][v] -= ", total, " / ", rows.length, ';');
+        kernel.line(each, "x[s][v] -= ", total, " / ", marked_offset(rows.length), ';');
       }
     }
     fold("squares", Op::ReduceSum, "x[s][v] * x[s][v]");
-    kernel.line("const ", type, " factor = 1 / sqrt(squares / ", rows.length, " + ", type, '(',
+    kernel.line("const ", type, " factor = 1 / sqrt(squares / ", marked_offset(rows.length), " + ", type, '(',
                 literal(DType::Float64, node.attrs.real(Attr::Epsilon)), "));");
   }
   kernel.line(each_step, '{');

@@ -26,8 +26,8 @@ std::string open_window(KernelWriter& kernel, const Node& node, const Space& spa
     } else {
       kernel.line("const i64 at", i, " = ", position, " * ", strides[i], " + ", reach, ';');
     }
-    kernel.line("if (ui64(at", i, ") >= ", x.shape[2 + i], ") continue;");
-    offset += str(" + S(at", i, ") * ", x.stride(2 + i));
+    kernel.line("if (ui64(at", i, ") >= ", marked_count(x.shape[2 + i]), ") continue;");
+    offset += str(" + S(at", i, ") * ", marked_offset(x.stride(2 + i)));
   }
   return offset;
 }
@@ -85,8 +85,8 @@ void plan_direct_convolution(Planner& planner, const Node& node) {
                                               " * ", weight.stride(1));
   for (size_t i = 0; i < window.size(); ++i) tap += str(" + k", i, " * ", weight.stride(2 + i));
   kernel.line("for (S c = 0; c < ", inputs, "; ++c) total += up(", kernel.pointer(x), '[',
-              space.coordinate(0), " * ", x.stride(0), " + (first + c) * ", x.stride(1), " + ", place,
-              "]) * up(", kernel.pointer(weight), '[', tap, "]);");
+              space.coordinate(0), " * ", marked_offset(x.stride(0)), " + (first + c) * ",
+              marked_offset(x.stride(1)), " + ", place, "]) * up(", kernel.pointer(weight), '[', tap, "]);");
   kernel.line(std::string(window.size(), '}'));
   kernel.line(kernel.element(result, space), " = down<", stored_type(x.dtype), ">(total);");
   planner.launch(kernel, "convolve");
