@@ -1,6 +1,7 @@
 // `_core.Graph`, and the calls that add to one. Values cross as plain ids; Python's `Tensor` wraps them.
 #include "bindings/graph_arguments.h"
 #include "bindings/interop.h"
+#include "ir/block_formats.h"
 #include "ir/ops/control.h"
 #include "ir/rewrite.h"
 #include "memory/copy.h"
@@ -179,6 +180,13 @@ py::object op_rows() {
   return rows;
 }
 
+py::object format_units() {
+  py::dict units;
+  for (const BlockFormat& format : block_formats())
+    units[py::cast(format.name)] = py::make_tuple(format.elements, format.bytes);
+  return units;
+}
+
 // Plain function pointers of one type share one instantiation of `def`.
 using Query = py::object (*)(const Graph&, py::handle);
 constexpr std::pair<const char*, Query> kQueries[] = {
@@ -218,6 +226,7 @@ void bind_graph(py::module_& module) {
   module.def("build", &build);
   module.def("promote_types", &promoted_dtype);
   module.def("op_table", &op_rows);
+  module.def("block_formats", &format_units);
 }
 
 }  // namespace mg::bindings

@@ -397,6 +397,12 @@ Tensor log_softmax(const Tensor& x, int64_t axis) {
 Tensor embedding(const Tensor& indices, const Tensor& weight) {
   return detail::build("embedding", mg::ops::embedding, indices, weight);
 }
+Tensor dequantize(const Tensor& data, const std::string& format, const Tensor& scales,
+                  const Tensor& zero_points, const Tensor& biases, std::optional<int64_t> block_size,
+                  DType dtype) {
+  return detail::build("dequantize", mg::ops::dequantize, data, format, detail::if_given(scales),
+                       detail::if_given(zero_points), detail::if_given(biases), block_size, dtype);
+}
 Tensor layer_norm(const Tensor& x, int64_t axis_count, const Tensor& weight, const Tensor& bias,
                   double epsilon) {
   return detail::build("layer_norm", mg::ops::layer_norm, x, axis_count, detail::if_given(weight),

@@ -26,6 +26,7 @@ namespace mg {
   X(DType, "dtype", DType)                 \
   X(End, "end", Integer)                   \
   X(Epsilon, "epsilon", Real)              \
+  X(Format, "format", Text)                \
   X(Groups, "groups", Integer)             \
   X(KeepDims, "keep_dims", Flag)           \
   X(Largest, "largest", Flag)              \
@@ -35,6 +36,7 @@ namespace mg {
   X(Pads, "pads", Ints)                    \
   X(Reason, "reason", Text)                \
   X(Scale, "scale", Real)                  \
+  X(Softcap, "softcap", Real)              \
   X(Start, "start", Integer)               \
   X(Strides, "strides", Ints)              \
   X(Transposed, "transposed", Flag)        \

@@ -2,6 +2,7 @@
 
 #include <numbers>
 
+#include "ir/block_decoding.h"
 #include "ir/ops/nn.h"
 #include "ir/safeguards.h"
 
@@ -49,14 +50,25 @@ Tensor plain_attention(const Tensors& operands, const Attributes& attrs) {
   return where(equal(reduce(Op::ReduceMax, scores, Ints{3}, true), -kInfinity), 0, result);
 }
 
-Tensor plain_quantized_linear(const Tensors& operands, int64_t bits) {
-  const Tensor x = operands[0];
+Tensor times_first_columns(const Node& node, Tensor x, Tensor weight) {
+  const ValueId bias = node.operand("bias");
+  return linear(x, slice_axis(weight, 1, 0, extent(x, -1)),
+                bias == kNoValue ? std::nullopt : OptionalOperand(Tensor{x.graph, bias}));
+}
+
+// Not through `dequantize`, which would round float64 scales.
+Tensor plain_quantized_linear(const Node& node, const Tensors& operands) {
   Tensor levels = operands[1];
-  if (bits == 4)
+  if (node.attrs.integer(Attr::Bits) == 4)
     levels = merge_axes(stack({bitwise_and(levels, 15), bitwise_right_shift(levels, 4)}, 3), 2, 4);
   const Tensor blocks = (levels - expand_dims(operands[3], {2})) * expand_dims(operands[2], {2});
-  const Tensor weight = slice_axis(merge_axes(blocks, 1, 3), 1, 0, extent(x, -1));
-  return linear(x, weight, operands.size() == 5 ? OptionalOperand(operands[4]) : std::nullopt);
+  return times_first_columns(node, operands[0], merge_axes(blocks, 1, 3));
+}
+
+Tensor plain_block_linear(const Node& node, const Tensors& operands) {
+  const Tensor weight = emit(Op::Dequantize, {operands.begin() + 1, operands.begin() + 5},
+                             Attributes(node.attrs).set(Attr::DType, operands[0].dtype()));
+  return times_first_columns(node, operands[0], weight);
 }
 
 Tensor plain_form(const Node& node, const Tensors& operands) {
@@ -80,7 +92,12 @@ Tensor plain_form(const Node& node, const Tensors& operands) {
     case Op::Attention:
       return plain_attention(operands, attrs);
     case Op::QuantizedLinear:
-      return plain_quantized_linear(operands, attrs.integer(Attr::Bits));
+      return plain_quantized_linear(node, operands);
+    case Op::Dequantize:
+      return plain_dequantize(operands, block_format(attrs.text(Attr::Format)),
+                              attrs.integer(Attr::BlockSize));
+    case Op::BlockLinear:
+      return plain_block_linear(node, operands);
     case Op::IntegerLinear:
       return matmul(astype(x, DType::Int32) - operands[2], astype(operands[1], DType::Int32) - operands[3]);
     default:

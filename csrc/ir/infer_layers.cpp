@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/block_formats.h"
 #include "ir/inference.h"
 
 namespace mg::infer {
@@ -92,6 +93,35 @@ Dims project(const Inference& in, Dim in_features, Dim out_features) {
   return dims;
 }
 
+// The dims of what `dequantize` gives for the operand `data` and the three after it.
+Dims dequantized_dims(const Inference& in, size_t data) {
+  const BlockFormat& format = block_format(in.attrs.text(Attr::Format));
+  const int64_t block = in.attrs.integer(Attr::BlockSize);
+  if (block < 1 || block > kMaxBlockSize || block % format.elements != 0) {
+    in.refuse(ErrorKind::Shape, str("a block of ", format.name, " must be a positive multiple of ",
+                                    format.elements, " elements, not ", block));
+  }
+  in.require_dtype(in.dtype(data) == DType::UInt8, "the packed data must be uint8");
+  in.require(in.rank(data) >= 1, "the packed data needs an axis of bytes");
+  Dims dims = in.dims(data);
+  const int64_t bytes = format.bytes_of(block);
+  const std::optional<Dim> blocks = in.symbols().divide(dims.back(), bytes);
+  if (!blocks && dims.back().is_static()) {
+    in.refuse(ErrorKind::Shape, str("a row must be whole blocks, and ", block, " elements of ", format.name,
+                                    " take ", bytes, " bytes"));
+  }
+  dims.back() = blocks ? *blocks : in.symbols().derived("/", dims.back(), bytes);
+  constexpr const char* kReason = "scales, zero points and biases need rank 0, or one value for each block";
+  for (size_t operand = data + 1; operand <= data + 3; ++operand) {
+    in.require_dtype(in.dtype(operand) != DType::Bool, "scales, zero points and biases must be numbers");
+    in.require(in.rank(operand) == 0 || in.rank(operand) == dims.size(), kReason);
+    for (size_t axis = 0; axis < in.rank(operand); ++axis)
+      dims[axis] = in.unify(dims[axis], in.dims(operand)[axis], kReason);
+  }
+  dims.back() = in.product({dims.back(), block});
+  return dims;
+}
+
 constexpr const char* kBiasReason = "the bias needs one value for each output feature";
 
 }  // namespace
@@ -178,6 +208,23 @@ void quantized_linear(Inference& in) {
   }
   require_vector(in, 4, weight[0], kBiasReason);
   in.result(dtype, project(in, features, weight[0]));
+}
+
+void dequantize(Inference& in) {
+  in.require_dtype(is_float(in.attrs.dtype()), "the result needs a float dtype");
+  in.result(in.attrs.dtype(), dequantized_dims(in, 0));
+}
+
+void block_linear(Inference& in) {
+  in.require_dtype(is_float(in.dtype(0)) && (in.operand_count() < 6 || in.dtype(5) == in.dtype(0)),
+                   "the input and the bias need one float dtype");
+  in.require(in.rank(0) >= 1 && in.rank(1) == 2, "needs an axis of features, and packed data of rank 2");
+  const Dims weight = dequantized_dims(in, 1);
+  const Dim features = in.dims(0).back();
+  in.require(!features.is_static() || !weight[1].is_static() || features.value() <= weight[1].value(),
+             "the input has more features than the weight");
+  require_vector(in, 5, weight[0], kBiasReason);
+  in.result(in.dtype(0), project(in, features, weight[0]));
 }
 
 void integer_linear(Inference& in) {

@@ -142,8 +142,9 @@ ValueId fuse_linear(Pass& pass, const Node& node) {
   return either_order(node, [&](ValueId product, ValueId addend) {
     const Node* linear = graph.producer(product);
     if (!linear || !pass.has_one_use(product)) return kNoValue;
-    if (linear->op != Op::Linear && linear->op != Op::QuantizedLinear) return kNoValue;
-    if (linear->operands.size() == info(linear->op).max_operands) return kNoValue;
+    if (linear->op != Op::Linear && linear->op != Op::QuantizedLinear && linear->op != Op::BlockLinear)
+      return kNoValue;
+    if (linear->operand("bias") != kNoValue) return kNoValue;
     const ValueId bias = as_vector(pass, addend, graph.type(product).dims);
     if (bias == kNoValue) return kNoValue;
     ValueIds operands = linear->operands;
@@ -170,8 +171,8 @@ ValueId fuse_into_convolution(Pass& pass, const Node& node, Folding folding) {
       column[0] = graph.shape(vector)[0];
       operands[1] = pass.add(node.op, {operands[1], pass.reshape(vector, column)});
     }
-    if (operands.size() == 3) {
-      operands[2] = pass.add(node.op, {operands[2], vector});
+    if (const ValueId bias = conv->operand("bias"); bias != kNoValue) {
+      operands.back() = pass.add(node.op, {bias, vector});
     } else if (!scales) {
       operands.push_back(node.op == Op::Add ? vector : pass.add(Op::Negative, {vector}));
     }

@@ -78,6 +78,11 @@ bool may_be_graded(const Graph& graph, ValueId mask) {
   return false;
 }
 
+// The four operands of a packed weight are used in float32, whatever the product's dtype.
+bool is_of_packed_weight(const Node& node, size_t operand) {
+  return node.op == Op::BlockLinear && operand >= 1 && operand <= 4;
+}
+
 // The attention whose NaNs the node replaces, if any. Devices must see the two in one dtype.
 ValueId repaired_attention(const Graph& graph, const Node& node) {
   const Node* test = node.op == Op::Select ? graph.producer(node.operands[0], Op::IsNan) : nullptr;
@@ -222,7 +227,9 @@ class Narrowing {
 
   bool operand_fits(const Node& node, size_t index) {
     const ValueId operand = node.operands[index];
-    if (source_.dtype(operand) != DType::Float32 || is_attention_mask(node, index)) return true;
+    if (source_.dtype(operand) != DType::Float32 || is_attention_mask(node, index) ||
+        is_of_packed_weight(node, index))
+      return true;
     const Constants::Data& data = source_.shared_constant(operand);
     return data ? constant_fits(constants_.sizes(data), half_, node, index) : fits_[operand];
   }
@@ -276,13 +283,13 @@ class Narrowing {
   void copy_in_half(const Node& node) {
     // Any vector that is added to a linear layer has been fused as its bias, be it a mask or a list of ids.
     const size_t last = node.operands.size() - 1;
-    const bool parts_with_bias = (node.op == Op::Linear || node.op == Op::QuantizedLinear) &&
-                                 node.operands.size() == info(node.op).max_operands &&
-                                 !operand_fits(node, last);
+    const bool parts_with_bias =
+        (node.op == Op::Linear || node.op == Op::QuantizedLinear || node.op == Op::BlockLinear) &&
+        node.operand("bias") != kNoValue && !operand_fits(node, last);
     ValueIds operands;
     for (size_t i = 0; i < (parts_with_bias ? last : last + 1); ++i) {
       const ValueId copy = copier_[node.operands[i]];
-      const bool narrows = source_.dtype(node.operands[i]) == DType::Float32;
+      const bool narrows = source_.dtype(node.operands[i]) == DType::Float32 && !is_of_packed_weight(node, i);
       operands.push_back(!narrows ? copy : narrow(is_attention_mask(node, i) ? fitted_mask(node) : copy));
     }
     ValueId result = graph_.add(node.op, operands, node.attrs);

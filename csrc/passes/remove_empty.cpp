@@ -30,13 +30,14 @@ ValueId identity_of(Pass& pass, const Node& node) {
 }
 
 // A product over nothing leaves the bias, which runs along `axis` of the result.
-ValueId bias_alone(Pass& pass, const Node& node, size_t bias, size_t axis) {
+ValueId bias_alone(Pass& pass, const Node& node, size_t axis) {
   const Graph& graph = pass.graph();
   const Shape shape = graph.shape(node.result());
-  if (bias >= node.operands.size()) return pass.fill(graph.dtype(node.result()), 0, shape);
+  const ValueId bias = node.operand("bias");
+  if (bias == kNoValue) return pass.fill(graph.dtype(node.result()), 0, shape);
   Shape along(shape.size() - axis, 1);
   along[0] = shape[axis];
-  return broadcast_to_result(pass, node, pass.reshape(node.operands[bias], along));
+  return broadcast_to_result(pass, node, pass.reshape(bias, along));
 }
 
 ValueId attention_over_nothing(Pass& pass, const Node& node) {
@@ -94,11 +95,11 @@ ValueId remove_empty(Pass& pass, const Node& node) {
       return pass.fill(dtype, -INFINITY, shape);
     case Op::Conv:
     case Op::ConvTranspose:
-      return bias_alone(pass, node, 2, 1);
+      return bias_alone(pass, node, 1);
     case Op::Linear:
-      return bias_alone(pass, node, 2, shape.size() - 1);
     case Op::QuantizedLinear:
-      return bias_alone(pass, node, 4, shape.size() - 1);
+    case Op::BlockLinear:
+      return bias_alone(pass, node, shape.size() - 1);
     case Op::Attention:
       return attention_over_nothing(pass, node);
     default:

@@ -259,6 +259,9 @@ def build(
     graph: object, function: str, shown_name: str, source: bytes, arguments: tuple[object, ...], /
 ) -> Any: ...
 def promote_types(a: _DTypeLike, b: _DTypeLike, /) -> DType: ...
+def block_formats() -> dict[str, tuple[int, int]]:
+    """The elements and the bytes in one unit of each packed format."""
+
 def op_table() -> list[tuple[str, str, str, list[str], str]]: ...
 
 # Metal

@@ -5,10 +5,22 @@
 namespace mg::cpu {
 
 bool has_contraction(const Graph& graph, const Node& node) {
-  if (node.op == Op::IntegerLinear) return true;
   const DType dtype = graph.dtype(node.result());
-  if (!is_float(dtype) || dtype == DType::Float64) return false;
-  return node.op != Op::QuantizedLinear || has_quantized_linear(graph, node);
+  const bool fits_float32 = is_float(dtype) && dtype != DType::Float64;
+  switch (node.op) {
+    case Op::Linear:
+    case Op::MatMul:
+    case Op::Attention:
+    case Op::Conv:
+    case Op::ConvTranspose:
+      return fits_float32;
+    case Op::QuantizedLinear:
+      return fits_float32 && has_quantized_linear(graph, node);
+    case Op::IntegerLinear:
+      return true;
+    default:
+      return false;
+  }
 }
 
 bool plan_contraction(Planner& planner, const Node& node) {

@@ -176,6 +176,12 @@ Tensor log_softmax(const Tensor& x, int64_t axis = -1);
 // Layers with weights.
 
 Tensor embedding(const Tensor& indices, const Tensor& weight);
+// (decoded - zero_points) * scales + biases, for rows of bytes in a packed format such as "u4" or
+// "gguf:q4_k". Each of the three has rank 0, or one value for each block of a row. Absent ones change
+// nothing.
+Tensor dequantize(const Tensor& data, const std::string& format, const Tensor& scales = {},
+                  const Tensor& zero_points = {}, const Tensor& biases = {},
+                  std::optional<int64_t> block_size = {}, DType dtype = DType::Float32);
 
 // Norms. An absent weight is 1, and an absent bias 0.
 

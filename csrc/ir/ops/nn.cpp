@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/block_formats.h"
+
 namespace mg::ops {
 namespace {
 
@@ -53,6 +55,19 @@ Tensor scale_and_shift(Tensor x, const OptionalOperand& weight, const OptionalOp
 Tensor match_leading(Tensor x, Tensor other, int64_t count) {
   if (std::equal(x.dims().begin(), x.dims().begin() + count, other.dims().begin())) return x;
   return expand(x, join({extents(other, 0, count), repeated(x.rank() - count, 1)}));
+}
+
+// As many blocks as the parameters have. With none, a format's own, or else the whole row.
+int64_t implied_block_size(const BlockFormat& format, const Tensors& operands) {
+  const auto varies = [](Tensor parameter) { return parameter.rank() > 0; };
+  const auto parameter = std::find_if(operands.begin() + 1, operands.end(), varies);
+  const Dim bytes = operands[0].rank() > 0 ? operands[0].dims().back() : Dim(0);
+  if (parameter == operands.end() && (format.has_scale() || !bytes.is_static())) return format.elements;
+  const Dim blocks = parameter == operands.end() ? Dim(1) : parameter->dims().back();
+  if (!bytes.is_static() || !blocks.is_static())
+    fail(ErrorKind::Shape, "rows whose length is not fixed need a block_size");
+  const int64_t units = bytes.value() / format.bytes / std::max<int64_t>(blocks.value(), 1);
+  return std::clamp<int64_t>(units, 1, kMaxBlockSize) * format.elements;
 }
 
 }  // namespace
@@ -114,6 +129,17 @@ Tensor linear(const Operand& x, const Operand& weight, const OptionalOperand& bi
 Tensor embedding(Tensor indices, Tensor weight) {
   if (weight.rank() != 2) fail(ErrorKind::Shape, "the weight must be a matrix, not ", weight);
   return take(weight, check_index(indices, extent(weight, 0), false), 0);
+}
+
+Tensor dequantize(Tensor data, const std::string& format, const OptionalOperand& scales,
+                  const OptionalOperand& zero_points, const OptionalOperand& biases,
+                  std::optional<int64_t> block_size, DType dtype) {
+  Tensors operands{data.dtype() == DType::Int8 ? bitcast(data, DType::UInt8) : data};
+  for (const Operand& parameter : {scales.value_or(1), zero_points.value_or(0), biases.value_or(0)})
+    operands.push_back(parameter.to(*data.graph, parameter.is_weak() ? DType::Float32 : parameter.dtype()));
+  const int64_t size = block_size ? *block_size : implied_block_size(block_format(format), operands);
+  return emit(Op::Dequantize, operands,
+              {{Attr::Format, format}, {Attr::BlockSize, size}, {Attr::DType, dtype}});
 }
 
 Tensor standardize(Tensor x, const Ints& axes, double epsilon) {

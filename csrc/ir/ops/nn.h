@@ -25,6 +25,12 @@ MG_PUBLIC Tensor log_softmax(Tensor x, int64_t axis = -1);
 MG_BOUND Tensor linear(const Operand& x, const Operand& weight, const OptionalOperand& bias = {},
                        bool transposed = true);
 MG_PUBLIC Tensor embedding(Tensor indices, Tensor weight);
+// (decoded - zero_points) * scales + biases, for rows of bytes in a packed format such as "u4" or
+// "gguf:q4_k". Each of the three has rank 0, or one value for each block of a row. Absent ones change
+// nothing.
+MG_PUBLIC Tensor dequantize(Tensor data, const std::string& format, const OptionalOperand& scales = {},
+                            const OptionalOperand& zero_points = {}, const OptionalOperand& biases = {},
+                            std::optional<int64_t> block_size = {}, DType dtype = DType::Float32);
 
 // Norms. An absent weight is 1, and an absent bias 0.
 

@@ -152,12 +152,31 @@ def _layers(dtype: np.dtype[Any]) -> Iterator[_Use]:
     yield _use("integer_linear", noise((2, 600), dtype), constants=parts)
 
 
+def _packed(dtype: np.dtype[Any]) -> Iterator[_Use]:
+    for format, (elements, size) in _core.block_formats().items():
+        if dtype not in _FLOATS or (dtype != np.float32 and format not in ("u4", "gguf:q4_k")):
+            continue
+        block = max(elements, 32)
+        # Clearing these bits keeps the floats among the bytes finite and small.
+        data = noise((6, 2 * block // elements * size), np.uint8) & 0xB3
+        if format == "gguf:mxfp4":
+            data[:, ::size] = 120
+        scales, zero_points = noise((6, 2), seed=1) / 256, noise((6, 2), np.uint8, 2) >> 5
+        parts = [data, scales.astype(dtype), zero_points, noise((6, 2), dtype, 3) / 8]
+        yield _use("dequantize", *parts, format=format, block_size=block, dtype=mg.dtype(dtype))
+        for rows in (1, 40):
+            x = (noise((rows, 2 * block)) / 16).astype(dtype)
+            yield _use(
+                "block_linear", x, constants=[*parts, noise(6, dtype)], format=format, block_size=block
+            )
+
+
 def op_cases() -> dict[str, Case]:
     """Named op/OP/DTYPE, with a number after the first of several."""
     cases: dict[str, Case] = {}
     for dtype in _DTYPES:
         counts: dict[str, int] = {}
-        for family in (_elementwise, _movement, _reductions, _windows, _layers):
+        for family in (_elementwise, _movement, _reductions, _windows, _layers, _packed):
             for use in filter(_Use.is_valid, family(dtype)):
                 counts[use.op] = count = counts.get(use.op, 0) + 1
                 cases[f"op/{use.op}/{dtype.name}" + (f"/{count}" if count > 1 else "")] = use

@@ -18,10 +18,10 @@ from .._ops import extents, window
 from .._tensor import Axes, DTypeLike, Operand, Shape, Tensor, check_choice, is_true, refusal
 
 __all__ = [
-    "avg_pool2d", "batch_norm", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "elu",
-    "embedding", "gelu", "group_norm", "hardsigmoid", "hardswish", "interpolate", "layer_norm", "leaky_relu",
-    "linear", "log_softmax", "max_pool2d", "mish", "relu", "rms_norm", "scaled_dot_product_attention",
-    "sigmoid", "silu", "softmax", "softplus",
+    "avg_pool2d", "batch_norm", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d",
+    "dequantize", "elu", "embedding", "gelu", "group_norm", "hardsigmoid", "hardswish", "interpolate",
+    "layer_norm", "leaky_relu", "linear", "log_softmax", "max_pool2d", "mish", "relu", "rms_norm",
+    "scaled_dot_product_attention", "sigmoid", "silu", "softmax", "softplus",
 ]  # fmt: skip
 
 # Each mode's kernel, and the number of spatial axes that it is for.
@@ -174,6 +174,25 @@ def log_softmax(input: Operand, axis: int = -1, *, dtype: DTypeLike | None = Non
 def linear(input: Operand, weight: Operand, bias: Operand | None = None) -> Tensor:
     """`input @ weight.T + bias`, with a weight of [out, in]."""
     return build("linear", input, weight, bias, True)
+
+
+def dequantize(
+    data: Operand,
+    scales: Operand = 1,
+    zero_points: Operand = 0,
+    biases: Operand = 0,
+    *,
+    format: str,
+    block_size: int | None = None,
+    dtype: DTypeLike = _core.float32,
+) -> Tensor:
+    """`(decoded - zero_points) * scales + biases`, for rows of bytes in a packed format such as `"u4"`.
+
+    `data` is uint8 `[..., bytes]`. Each of the other three is one number, or is `[..., blocks]` with a value
+    for every `block_size` elements of a row; by default their shape decides that size. A product with the
+    result, or a gather of its rows, reads the packed bytes. PyTorch has no such function.
+    """
+    return build("dequantize", data, format, scales, zero_points, biases, block_size, dtype)
 
 
 def embedding(

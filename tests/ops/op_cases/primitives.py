@@ -54,6 +54,21 @@ def quantized_linear(bits):
     )
 
 
+def dequantized(data, scales, zero_points, biases):
+    codes = np.stack([data & 15, data >> 4], -1).reshape(*scales.shape, 16)
+    blocks = (codes - zero_points[..., None].astype(float)) * scales[..., None] + biases
+    return blocks.reshape(len(data), 48)
+
+
+def packed_weight(rows):
+    return (
+        x(rows, 24, low=0, high=255, dtype="uint8"),
+        x(rows, 3, low=-1 / 16, high=1 / 16),
+        x(rows, 3, low=0, high=15, dtype="uint8"),
+        unit(),
+    )
+
+
 def scatter_add(a, places, updates):
     result = a.copy()
     np.add.at(result, (places, np.arange(places.shape[1])), updates)
@@ -184,6 +199,24 @@ CASES = [
     ),
     quantized_linear(4),
     quantized_linear(8),
+    case(
+        "dequantize",
+        lambda nn, *parts: nn.dequantize(*parts, format="u4", dtype=parts[1].dtype),
+        *packed_weight("n"),
+        dtypes=FLOATS[:3],
+        is_layer=True,
+        reference=dequantized,
+    ),
+    case(
+        "block_linear",
+        primitive("block_linear", format="u4", block_size=16),
+        unit("n", 40),
+        *packed_weight("m"),
+        unit("m"),
+        dtypes=FLOATS[:3],
+        reference=lambda a, *parts: a @ dequantized(*parts[:4])[:, :40].T + parts[4],
+        floor=4,
+    ),
     case(
         "integer_linear",
         primitive("integer_linear"),
