@@ -4,7 +4,8 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.mm)
 set_property(GLOBAL PROPERTY MPSGRAPH_METAL_SOURCES ${sources})
 
 add_library(mpsgraph_metal_passes OBJECT EXCLUDE_FROM_ALL)
-mpsgraph_add_folders(mpsgraph_metal_passes metal/workarounds COLD)
+mpsgraph_add_folders(mpsgraph_metal_passes metal/kernels metal/workarounds COLD)
+target_sources(mpsgraph_metal_passes PRIVATE ${CMAKE_CURRENT_SOURCE_DIR}/planner.cpp)
 
 if(APPLE)
   target_sources(mpsgraph PRIVATE ${sources})

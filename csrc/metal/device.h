@@ -4,13 +4,13 @@
 #include <mutex>
 
 #include "device/device.h"
-#include "metal/kernels/slice_writer.h"
+#include "metal/kernels/library.h"
 #include "metal/objects/buffers.h"
 #include "metal/queue.h"
 
 namespace mg::metal {
 
-class MetalProgram;
+class Segment;
 
 class MetalDevice final : public Device {
  public:
@@ -36,7 +36,7 @@ class MetalDevice final : public Device {
   std::string why_no_metal4() const override;
 
   Queue& queue() { return queue_; }
-  // Frees the buffers and the program that are kept for reuse.
+  // Frees the buffers and the graph that are kept for reuse.
   void trim();
 
   // Call these under `guarded`.
@@ -45,22 +45,20 @@ class MetalDevice final : public Device {
   void require_same(id<MTLDevice> other) const;
   // A finished, dense copy of tensor data whose storage Apple keeps to itself. Not counted.
   TensorData copy_out(MPSGraphTensorData* data);
-  // Compiled on first use. Null while Metal cannot compile it.
-  const SliceWriter* slice_writer();
+  KernelLibrary& kernels() { return kernels_; }
 
  private:
-  std::shared_ptr<MetalProgram> copier_for(DType dtype, const Shape& shape);
+  std::shared_ptr<Segment> copier_for(DType dtype, const Shape& shape);
 
   id<MTLDevice> device_;
   std::string description_;
   Allocator allocator_;
   Queue queue_;
-  // The last program that `copy_out` used: a stream of frames needs the same one again and again.
+  KernelLibrary kernels_;
+  // The last graph that `copy_out` used: a stream of frames needs the same one again and again.
   std::mutex copier_mutex_;
   TensorType copier_type_;
-  std::shared_ptr<MetalProgram> copier_;
-  std::mutex slice_writer_mutex_;
-  std::unique_ptr<SliceWriter> slice_writer_;
+  std::shared_ptr<Segment> copier_;
 };
 
 }  // namespace mg::metal

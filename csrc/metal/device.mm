@@ -9,7 +9,6 @@
 #include "metal/objects/identity.h"
 #include "metal/objects/views.h"
 #include "metal/program.h"
-#include "metal/updating_program.h"
 #include "metal/workarounds/workarounds.h"
 
 namespace mg::metal {
@@ -23,24 +22,21 @@ class MetalCompiler final : public Compiler {
   explicit MetalCompiler(MetalDevice& device) : device_(device) {}
 
   std::shared_ptr<Program> compile(GraphPtr graph) override {
-    return guarded([&]() -> std::shared_ptr<Program> {
-      std::optional<DeferredUpdates> updates = defer_updates(*graph);
-      const SliceWriter* writer = updates ? device_.slice_writer() : nullptr;
-      if (!writer) return compile_whole(*graph);
-      std::shared_ptr<MetalProgram> rest = compile_whole(updates->graph);
-      return std::make_shared<UpdatingProgram>(
-          std::move(rest), *std::move(updates), *writer,
-          [&](size_t slot, int64_t size) { return scratch(slot, size); });
+    return guarded([&] {
+      const MetalProgram::Supplies supplies{
+          .device = device_.object(),
+          .kernels = device_.kernels(),
+          .upload =
+              [&](const TensorData& constant) {
+                return weights_.get<TensorData>(constant, "resident", [&] { return upload(constant); });
+              },
+          .scratch = [&](size_t slot, int64_t size) { return scratch(slot, size); },
+      };
+      return std::make_shared<MetalProgram>(*graph, supplies);
     });
   }
 
  private:
-  std::shared_ptr<MetalProgram> compile_whole(const Graph& graph) {
-    return std::make_shared<MetalProgram>(device_.object(), graph, [&](const TensorData& constant) {
-      return weights_.get<TensorData>(constant, "resident", [&] { return upload(constant); });
-    });
-  }
-
   // Sizes are powers of two, so all specialisations together hold under four times the largest need.
   BufferPtr scratch(size_t slot, int64_t size) {
     if (slot >= scratch_.size()) scratch_.resize(slot + 1);
@@ -52,15 +48,18 @@ class MetalCompiler final : public Compiler {
   }
 
   std::shared_ptr<TensorData> upload(const TensorData& constant) {
+    // A small constant is part of the program, like those that an executable holds, so its copy is not
+    // counted.
+    const bool is_large = constant.nbytes() > kMaxEmbeddedBytes;
     BufferPtr buffer;
-    if (reinterpret_cast<uintptr_t>(constant.address()) % kWeightAlignment == 0) {
+    if (is_large && reinterpret_cast<uintptr_t>(constant.address()) % kWeightAlignment == 0) {
       // Only the weight's own pages, since Metal makes a whole buffer resident.
       buffer = device_.alias(wrap_host(constant.address(), constant.nbytes(), true, constant.buffer));
     }
     const auto weight = std::make_shared<TensorData>(TensorData::dense(
         buffer ? buffer : device_.allocate(constant.nbytes()), constant.dtype, constant.shape));
-    if (!buffer) {
-      copy_elements(constant, *weight);
+    if (!buffer) copy_elements(constant, *weight);
+    if (!buffer && is_large) {
       count_copy(constant.nbytes());
       constant.buffer->release_pages(constant.offset, constant.nbytes());
     }
@@ -86,7 +85,11 @@ id<MTLDevice> find_gpu() {
 }  // namespace
 
 MetalDevice::MetalDevice(id<MTLDevice> device)
-    : device_(device), description_(to_text(device.name)), allocator_(this, device), queue_(device) {}
+    : device_(device),
+      description_(to_text(device.name)),
+      allocator_(this, device),
+      queue_(device),
+      kernels_(*this, device, queue_) {}
 
 BufferPtr MetalDevice::import_handle(void* handle, bool readonly, std::shared_ptr<void> owner) {
   return guarded([&] {
@@ -128,12 +131,6 @@ std::shared_ptr<NativeView> MetalDevice::native_reshape(const TensorData& source
 
 std::string MetalDevice::why_no_metal4() const {
   return guarded([&] { return why_no_metal4_reshape(device_); });
-}
-
-const SliceWriter* MetalDevice::slice_writer() {
-  const std::lock_guard lock(slice_writer_mutex_);
-  if (!slice_writer_) slice_writer_ = SliceWriter::make(device_);
-  return slice_writer_.get();
 }
 
 void MetalDevice::trim() {

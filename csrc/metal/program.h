@@ -1,49 +1,62 @@
-// A static graph as a compiled MPSGraphExecutable.
+// A plan, compiled: its segments, kernels and copies, and the memory between them.
 #pragma once
 
 #include <functional>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "device/device.h"
+#include "metal/graph/segment.h"
+#include "metal/kernels/library.h"
+#include "metal/planner.h"
 #include "metal/queue.h"
 
 namespace mg::metal {
 
-MPSGraphCompilationDescriptor* compilation_descriptor();
-
 class MetalProgram final : public Program {
  public:
-  // Gives a constant as a dense view of the device's memory.
-  using Upload = std::function<std::shared_ptr<const TensorData>(const TensorData& constant)>;
+  // Where a program gets what it shares with others.
+  struct Supplies {
+    id<MTLDevice> device;
+    KernelLibrary& kernels;
+    // Gives a constant as a dense view of the device's memory.
+    std::function<std::shared_ptr<const TensorData>(const TensorData& constant)> upload;
+    // Gives memory of at least this size. Programs may share a slot's: one run's steps are encoded together,
+    // and Metal orders the uses of a buffer.
+    std::function<BufferPtr(size_t slot, int64_t size)> scratch;
+  };
 
-  // Large constants are fed through `upload`. Without it, the executable holds every one.
-  MetalProgram(id<MTLDevice> device, const Graph& graph, const Upload& upload);
+  // Call this and `encode` under `guarded`.
+  MetalProgram(const Graph& graph, const Supplies& supplies);
+  void encode(Encoder& encoder, std::span<const TensorData> inputs,
+              std::span<const TensorData> outputs) const;
 
   bool can_read(size_t input, const TensorData& data) const override;
   bool can_write(size_t output, const TensorData& data) const override;
+  bool can_overwrite(size_t output, size_t input) const override;
   std::string dump() const override;
-  std::vector<PlannedStep> steps() const override { return {{StepKind::Segment, "graph"}}; }
-
-  // Call these under `guarded`. The arrays are in the graph's order.
-  void encode(Encoder& encoder, NSArray<MPSGraphTensorData*>* inputs,
-              NSArray<MPSGraphTensorData*>* outputs) const;
-  MPSGraphExecutable* executable() const { return executable_.get(); }
-
-  // What the executable takes at one position: a weight, or else one of the graph's inputs.
-  struct Feed {
-    std::shared_ptr<const TensorData> weight;
-    size_t input = 0;
-  };
-  const std::vector<Feed>& feeds() const { return feeds_; }
-  // Which of the graph's outputs the executable gives at each position.
-  const std::vector<size_t>& results() const { return results_; }
+  std::vector<PlannedStep> steps() const override;
 
  private:
-  Held<MPSGraph*> graph_;  // owns the executable's tensors
-  Held<MPSGraphExecutable*> executable_;
-  std::vector<Feed> feeds_;
-  std::vector<size_t> results_;
+  // One tensor of a step. For an input or an output, `data` has only the type.
+  struct Binding {
+    Placement place;
+    TensorData data;
+  };
+  struct CompiledStep {
+    StepKind kind;
+    std::vector<Binding> reads;
+    std::vector<Binding> writes;
+    std::shared_ptr<const Segment> segment;
+    std::optional<NodeKernel> kernel;
+    Pipeline pipeline = nil;
+  };
+
+  std::vector<CompiledStep> steps_;
+  std::vector<std::shared_ptr<const Segment>> segments_;  // each once
+  std::vector<std::shared_ptr<const TensorData>> weights_;
+  MemoryPlan memory_;
   std::vector<bool> strided_inputs_;
   std::vector<bool> strided_outputs_;
 };

@@ -1,129 +1,94 @@
 #include "metal/program.h"
 
-#include <unistd.h>
-
-#include <array>
-#include <cstdio>
-#include <limits>
-#include <mutex>
+#include <algorithm>
 #include <unordered_map>
 
-#include "memory/stats.h"
-#include "metal/graph/lowering.h"
+#include "metal/objects/blit.h"
+#include "metal/objects/buffers.h"
+#include "metal/objects/identity.h"
 #include "metal/objects/views.h"
-#include "metal/workarounds/workarounds.h"
-
-// Undocumented: prints the graph's MLIR to standard error.
-@protocol MGPrintableGraph
-- (void)dump;
-@end
 
 namespace mg::metal {
-namespace {
 
-// Larger constants are fed, so that all specialisations share one copy.
-constexpr int64_t kMaxEmbeddedBytes = 16384;
+using Kind = Placement::Kind;
 
-MPSGraphShapedType* type_of(MPSGraphTensor* tensor) {
-  return [[MPSGraphShapedType alloc] initWithShape:tensor.shape dataType:tensor.dataType];
-}
+MetalProgram::MetalProgram(const Graph& graph, const Supplies& supplies) {
+  Plan plan =
+      make_plan(graph, [&](const NodeKernel& kernel) { return supplies.kernels.pipeline(kernel) != nil; });
+  memory_ = std::move(plan.memory);
+  strided_inputs_ = std::move(plan.strided_inputs);
+  strided_outputs_ = std::move(plan.strided_outputs);
+  for (const TensorData& constant : plan.constants) weights_.push_back(supplies.upload(constant));
+  std::vector<BufferPtr> scratch;
+  for (const int64_t size : memory_.buffer_sizes) scratch.push_back(supplies.scratch(scratch.size(), size));
 
-// Where each of the executable's tensors is in our list. Its order is its own, and it may drop a placeholder.
-std::vector<size_t> positions_in(NSArray<MPSGraphTensor*>* ours, NSArray<MPSGraphTensor*>* theirs) {
-  NSMutableDictionary* position_of = [NSMutableDictionary dictionary];
-  for (NSUInteger i = 0; i < ours.count; ++i) position_of[ours[i]] = @(i);
-  std::vector<size_t> positions;
-  for (MPSGraphTensor* tensor in theirs) {
-    NSNumber* position = position_of[tensor];
-    if (!position) fail(ErrorKind::Device, "MPSGraph compiled a tensor that it was not given");
-    positions.push_back(position.unsignedIntegerValue);
-  }
-  return positions;
-}
-
-MPSGraphExecutable* compile(id<MTLDevice> metal_device, const LoweredGraph& lowered) {
-  MPSGraphCompilationDescriptor* descriptor = compilation_descriptor();
-  MPSGraphDevice* device = [MPSGraphDevice deviceWithMTLDevice:metal_device];
-  NSMutableDictionary* feeds = [NSMutableDictionary dictionary];
-  for (MPSGraphTensor* placeholder in lowered.placeholders) feeds[placeholder] = type_of(placeholder);
-  count_compilation();
-  MPSGraphExecutable* executable = [lowered.graph compileWithDevice:device
-                                                              feeds:feeds
-                                                      targetTensors:lowered.targets
-                                                   targetOperations:nil
-                                              compilationDescriptor:descriptor];
-  if (executable.targetTensors.count != lowered.targets.count) {
-    fail(ErrorKind::Device, "MPSGraph could not compile the program");
-  }
-
-  // Otherwise the first run would do this, while it holds the queue.
-  NSMutableArray<MPSGraphType*>* types = [NSMutableArray array];
-  for (MPSGraphTensor* placeholder in executable.feedTensors) [types addObject:type_of(placeholder)];
-  [executable specializeWithDevice:device inputTypes:types compilationDescriptor:descriptor];
-  return executable;
-}
-
-// Whatever other threads write to standard error meanwhile is captured too.
-std::string capture_standard_error(const std::function<void()>& print) {
-  static std::mutex mutex;
-  const std::lock_guard lock(mutex);
-  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::tmpfile(), std::fclose);
-  const int original = file ? dup(STDERR_FILENO) : -1;
-  if (original < 0) return {};
-  const auto redirect_to = [](int descriptor) {
-    std::fflush(stderr);
-    dup2(descriptor, STDERR_FILENO);
-  };
-  {
-    const std::shared_ptr<void> restore(nullptr, [&](void*) {
-      redirect_to(original);
-      close(original);
-    });
-    redirect_to(fileno(file.get()));
-    print();
-  }
-  std::string text;
-  std::array<char, 4096> block{};
-  ssize_t count = 0;
-  while ((count = pread(fileno(file.get()), block.data(), block.size(), static_cast<off_t>(text.size()))) >
-         0) {
-    text.append(block.data(), count);
-  }
-  return text;
-}
-
-}  // namespace
-
-MPSGraphCompilationDescriptor* compilation_descriptor() {
-  MPSGraphCompilationDescriptor* descriptor = [MPSGraphCompilationDescriptor new];
-  // Level 1 may move work to the Neural Engine, at another precision.
-  descriptor.optimizationLevel = MPSGraphOptimizationLevel0;
-  descriptor.waitForCompilationCompletion = YES;
-  return descriptor;
-}
-
-MetalProgram::MetalProgram(id<MTLDevice> device, const Graph& graph, const Upload& upload) {
-  const Graph safe = apply_workarounds(graph);
-  const std::vector<bool> strided = tolerates_strides(safe);
-  std::unordered_map<ValueId, size_t> input_of;
-  for (const NamedValue& input : safe.inputs()) {
-    input_of[input.value] = strided_inputs_.size();
-    strided_inputs_.push_back(strided[input.value]);
-  }
-  for (const NamedValue& output : safe.outputs()) strided_outputs_.push_back(strided[output.value]);
-
-  guarded([&] {
-    const LoweredGraph lowered =
-        lower(safe, upload ? kMaxEmbeddedBytes : std::numeric_limits<int64_t>::max());
-    graph_ = Held(lowered.graph);
-    executable_ = Held(compile(device, lowered));
-    for (const size_t position : positions_in(lowered.placeholders, executable().feedTensors)) {
-      const ValueId value = lowered.fed[position];
-      const TensorData* constant = safe.constant(value);
-      feeds_.push_back(constant ? Feed{upload(*constant)} : Feed{nullptr, input_of.at(value)});
+  const auto bind = [&](const View& view) -> Binding {
+    const Placement place = memory_.placements[view.ref.block];
+    TensorData data = TensorData::dense(nullptr, view.dtype, view.shape);
+    if (place.kind == Kind::Input || place.kind == Kind::Output) return {place, data};
+    if (place.kind == Kind::Constant) {
+      const TensorData& weight = *weights_[place.position];
+      if (weight.shape == view.shape) return {place, weight};
+      data = weight.reshaped(view.shape);
+    } else {
+      data.buffer = scratch[place.position];
     }
-    results_ = positions_in(lowered.targets, executable().targetTensors);
-  });
+    data.native = make_native_view(data, ViewForm::Buffer);
+    return {place, data};
+  };
+  std::unordered_map<const Graph*, std::shared_ptr<const Segment>> compiled;
+  for (Step& step : plan.steps) {
+    CompiledStep& added = steps_.emplace_back();
+    added.kind = step.kind;
+    for (const View& view : step.reads) added.reads.push_back(bind(view));
+    for (const View& view : step.writes) added.writes.push_back(bind(view));
+    if (step.kernel) added.pipeline = supplies.kernels.pipeline(*step.kernel);
+    added.kernel = std::move(step.kernel);
+    if (!step.graph) continue;
+    std::shared_ptr<const Segment>& segment = compiled[step.graph.get()];
+    if (!segment) segment = segments_.emplace_back(std::make_shared<Segment>(supplies.device, *step.graph));
+    added.segment = segment;
+  }
+}
+
+void MetalProgram::encode(Encoder& encoder, std::span<const TensorData> inputs,
+                          std::span<const TensorData> outputs) const {
+  const auto resolve = [&](const std::vector<Binding>& bindings) {
+    std::vector<TensorData> views;
+    views.reserve(bindings.size());
+    for (const auto& [place, data] : bindings) {
+      const TensorData& whole = place.kind == Kind::Input    ? inputs[place.position]
+                                : place.kind == Kind::Output ? outputs[place.position]
+                                                             : data;
+      views.push_back(whole.shape == data.shape ? whole : whole.reshaped(data.shape));
+    }
+    return views;
+  };
+  // Within a run, all who use the bytes of an output do so through one MTLBuffer. So Metal orders the steps
+  // itself, unless that buffer is another library's.
+  const bool orders_each_step = std::any_of(
+      outputs.begin(), outputs.end(), [](const TensorData& data) { return buffer_of(data).is_imported(); });
+  if (!orders_each_step) encoder.will_use(inputs, outputs);
+
+  std::vector<KernelDispatch> in_a_row;
+  for (const CompiledStep& step : steps_) {
+    const std::vector<TensorData> reads = resolve(step.reads);
+    std::vector<TensorData> writes = resolve(step.writes);
+    if (step.kind == StepKind::Copy && same_view(reads[0], writes[0])) continue;
+    if (!step.kernel || orders_each_step) encode_kernels(encoder, std::exchange(in_a_row, {}));
+    if (orders_each_step) encoder.will_use(reads, writes);
+    if (step.kernel) {
+      writes.insert(writes.end(), reads.begin(), reads.end());
+      in_a_row.push_back({step.pipeline, &*step.kernel, std::move(writes)});
+    } else if (step.segment) {
+      step.segment->encode(encoder, bind_all(reads), bind_all(writes));
+    } else if (can_blit(reads[0]) && can_blit(writes[0])) {
+      encode_blit(encoder, reads[0], writes[0]);
+    } else {
+      encode_reshape(encoder, reads[0], writes[0], {});
+    }
+  }
+  encode_kernels(encoder, in_a_row);
 }
 
 bool MetalProgram::can_read(size_t input, const TensorData& data) const {
@@ -134,27 +99,30 @@ bool MetalProgram::can_write(size_t output, const TensorData& data) const {
   return is_expressible(data) && (data.is_dense() || strided_outputs_[output]);
 }
 
-std::string MetalProgram::dump() const {
-  return guarded([&]() -> std::string {
-    id graph = graph_.get();
-    if (![graph respondsToSelector:@selector(dump)]) return {};
-    return capture_standard_error([&] { [(id<MGPrintableGraph>)graph dump]; });
-  });
+bool MetalProgram::can_overwrite(size_t output, size_t input) const {
+  return memory_.can_overwrite(output, input);
 }
 
-void MetalProgram::encode(Encoder& encoder, NSArray<MPSGraphTensorData*>* inputs,
-                          NSArray<MPSGraphTensorData*>* outputs) const {
-  NSMutableArray<MPSGraphTensorData*>* fed = [NSMutableArray arrayWithCapacity:feeds_.size()];
-  for (const Feed& feed : feeds_)
-    [fed addObject:feed.weight ? to_tensor_data(*feed.weight) : inputs[feed.input]];
-  NSMutableArray<MPSGraphTensorData*>* results = [NSMutableArray arrayWithCapacity:results_.size()];
-  for (const size_t output : results_) [results addObject:outputs[output]];
-  encoder.keep(@[ graph_.get(), executable(), fed, results ]);
-  made([executable() encodeToCommandBuffer:encoder.commands()
-                               inputsArray:fed
-                              resultsArray:results
-                       executionDescriptor:encoder.execution_descriptor()],
-       "what a graph needs to run");
+std::string MetalProgram::dump() const {
+  std::string text;
+  for (const auto& segment : segments_) text += guarded([&] { return segment->dump(); });
+  return text;
+}
+
+std::vector<PlannedStep> MetalProgram::steps() const {
+  std::vector<PlannedStep> listed;
+  for (const CompiledStep& step : steps_) {
+    if (step.kernel) {
+      listed.push_back({step.kind, step.kernel->name});
+    } else if (step.segment) {
+      const auto number = std::find(segments_.begin(), segments_.end(), step.segment) - segments_.begin();
+      listed.push_back({step.kind, segments_.size() == 1 ? "graph" : str("graph ", number)});
+    } else {
+      listed.push_back(
+          {step.kind, step.reads[0].place.kind == Kind::Input ? "copy unless in place" : "copy"});
+    }
+  }
+  return listed;
 }
 
 }  // namespace mg::metal

@@ -23,9 +23,9 @@ class Queue {
 
   explicit Queue(id<MTLDevice> device);
 
-  // Encodes the steps and commits them, one caller at a time. An error ends the encoding, and the event then
-  // raises it once the earlier steps have run.
-  EventPtr submit(std::span<const Task> steps);
+  // Encodes the tasks and commits them, one caller at a time. An error ends the encoding, and the event then
+  // raises it once the earlier tasks have run.
+  EventPtr submit(std::span<const Task> tasks);
 
  private:
   friend class Encoder;
@@ -39,7 +39,10 @@ class Queue {
   uint64_t last_on_metal4_ = 0;  // Metal tracks nothing on that queue, so all later work follows this commit
 };
 
-// What a step encodes with. Steps run under `guarded`.
+// Runs work of the device's own on fresh buffers, which the runtime does not keep alive for it.
+void run_and_wait(Queue& queue, const Queue::Task& task, std::span<const TensorData> buffers);
+
+// What a task encodes with. Tasks run under `guarded`.
 class Encoder {
  public:
   explicit Encoder(Queue& queue);
@@ -47,9 +50,9 @@ class Encoder {
   id<MTLDevice> device() const { return queue_.device_; }
   // Encoding a graph may commit the buffer underneath, so keep only this wrapper.
   MPSCommandBuffer* commands();
-  // Orders the coming step after earlier ones that may have used its memory through another MTLBuffer.
+  // Orders the coming task after earlier ones that may have used its memory through another MTLBuffer.
   void will_use(std::span<const TensorData> reads, std::span<const TensorData> writes);
-  // The same for a step whose memory is unknown.
+  // The same for a task whose memory is unknown.
   void will_use_anything();
   // Holds an object until the work ends.
   void keep(id object);

@@ -60,7 +60,7 @@ void end_commit(Completion& completion, Progress& progress, uint64_t number) {
 Queue::Queue(id<MTLDevice> device)
     : device_(device), queue_(made([device newCommandQueue], "a command queue")), progress_(device) {}
 
-EventPtr Queue::submit(std::span<const Task> steps) {
+EventPtr Queue::submit(std::span<const Task> tasks) {
   return guarded([&]() -> EventPtr {
     const std::lock_guard lock(mutex_);
     hazards_.forget_through(progress_.last_ended());
@@ -74,13 +74,24 @@ EventPtr Queue::submit(std::span<const Task> steps) {
         return false;
       }
     };
-    for (const Task& step : steps) {
-      if (!attempt([&] { step(encoder); })) break;
+    for (const Task& task : tasks) {
+      if (!attempt([&] { task(encoder); })) break;
     }
     attempt([&] { encoder.commit(); });
     encoder.completion_->end_part();
     return encoder.completion_;
   });
+}
+
+void run_and_wait(Queue& queue, const Queue::Task& task, std::span<const TensorData> buffers) {
+  const EventPtr event = queue.submit({&task, 1});
+  try {
+    event->wait();
+  } catch (...) {
+    // Interrupted work is still using them, and this keeps them out of the pool.
+    for (const TensorData& data : buffers) data.buffer->native_handle();
+    throw;
+  }
 }
 
 Encoder::Encoder(Queue& queue)
@@ -107,7 +118,7 @@ MPSCommandBuffer* Encoder::commands() {
 void Encoder::will_use(std::span<const TensorData> reads, std::span<const TensorData> writes) {
   const uint64_t conflict = queue_.hazards_.last_conflict(reads, writes);
   if (conflict > queue_.progress_.last_begun()) commit();
-  // A step that raised may have left uses under a number that no commit took.
+  // A task that raised may have left uses under a number that no commit took.
   const uint64_t last = queue_.progress_.last_begun();
   awaited_ = std::max(awaited_, std::min(conflict, last));
   queue_.hazards_.record(reads, writes, last + 1);

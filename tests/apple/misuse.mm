@@ -128,6 +128,32 @@ struct Metal4 {
   }
 };
 
+// Runs one SIMD group of a kernel with this body, and returns its buffer.
+const float* run_kernel(NSString* body, NSUInteger offset = 0, NSUInteger inline_bytes = 8) {
+  NSString* source = [NSString
+      stringWithFormat:@"#include <metal_stdlib>\nusing namespace metal;\n"
+                        "struct Pair { uint a, b; };\n"
+                        "kernel void f(device float* x [[buffer(0)]], constant Pair& pair [[buffer(1)]], "
+                        "uint i [[thread_position_in_grid]]) { %@ }",
+                       body];
+  MTLCompileOptions* options = [MTLCompileOptions new];
+  options.mathMode = MTLMathModeSafe;
+  id<MTLFunction> function = [[gpu() newLibraryWithSource:source options:options
+                                                    error:nil] newFunctionWithName:@"f"];
+  static id<MTLBuffer> buffer = counting();
+  const uint32_t pair[] = {1, 2};
+  auto list = commands();
+  id<MTLComputeCommandEncoder> encoder = [list computeCommandEncoder];
+  [encoder setComputePipelineState:[gpu() newComputePipelineStateWithFunction:function error:nil]];
+  [encoder setBuffer:buffer offset:offset atIndex:0];
+  [encoder setBytes:pair length:inline_bytes atIndex:1];
+  [encoder dispatchThreadgroups:MTLSizeMake(1, 1, 1) threadsPerThreadgroup:MTLSizeMake(32, 1, 1)];
+  [encoder endEncoding];
+  [list commit];
+  [list waitUntilCompleted];
+  return floats(buffer);
+}
+
 struct Case {
   const char* name;
   const char* abort;  // Part of the message that it must abort with, or "" when it must pass its own checks.
@@ -179,6 +205,15 @@ const Case kCases[] = {
        [model.list blitCommandEncoder];
        model.encode();
      }},
+    {"simd_sum_in_half_precision", "",
+     [] {
+       EXPECT(run_kernel(@"float s = simd_sum(i * 5.0f + 1.03125f); if (i == 7) x[0] = half(s);")[0] == 2512);
+     }},
+    {"partial_simd_sum", "only some threads", [] { run_kernel(@"if (i < 5) x[0] = simd_sum(1.0f);"); }},
+    {"kernel_with_double", "does not compile", [] { run_kernel(@"x[0] = double(i);"); }},
+    {"lost_address_space", "does not compile", [] { run_kernel(@"float* y = x; y[0] = 1;"); }},
+    {"misaligned_kernel_buffer", "not aligned", [] { run_kernel(@"x[0] = 1;", 2); }},
+    {"short_kernel_bytes", "gave less", [] { run_kernel(@"x[0] = pair.b;", 0, 4); }},
     {"odd_blit", "multiples of 4", [] { blit(commands(), counting(), 2, counting()); }},
     {"feed_shape", "float32[4] but the graph has float32[2,2]", [] { Model().encode(data(@[ @4 ])); }},
     {"feed_type", "int32[2,2] but", [] { Model().encode(data(@[ @2, @2 ], counting(), MPSDataTypeInt32)); }},

@@ -158,18 +158,36 @@ except mg.DeviceError as error:
     assert result.stderr.count("Metal failed to start") == 1
 
 
-def test_without_the_shader_compiler_an_update_takes_a_counted_copy(standin):
-    result = python("""
-import apple_standin
+@pytest.mark.parametrize(
+    ("switch", "reason"),
+    [("no_shader_compiler", "does not compile"), ("faulty_shader_compiler", "where the evaluator gives")],
+)
+def test_an_update_without_its_kernel_warns_once_and_takes_a_counted_copy(standin, switch, reason):
+    result = python(f"""
+import apple_standin, warnings
+warnings.simplefilter("always")
 g, state = mg.Graph(), np.zeros(100, np.float32)
 y = mg.update_slice(g.placeholder((100,), "float32", "x"), [7.0], [g.placeholder((), "int64", "at")])
-for denied in (True, False):
-    with apple_standin.hardware(no_shader_compiler=denied):
+with apple_standin.hardware({switch}=True):
+    for at in (1, 0):
         before = mg.stats()["bytes_copied"]
-        g.compile(dict(y=y), device="metal").run(dict(x=state, at=np.array(int(denied))), out=dict(y=state))
+        g.compile(dict(y=y), device="metal").run(dict(x=state, at=np.array(at)), out=dict(y=state))
         print(state[:3].tolist(), mg.stats()["bytes_copied"] - before)
 """)
-    assert (result.stdout, result.stderr) == ("[0.0, 7.0, 0.0] 400\n[7.0, 7.0, 0.0] 0\n", "")
+    assert result.stdout == "[0.0, 7.0, 0.0] 400\n[7.0, 7.0, 0.0] 400\n"
+    assert result.stderr.count("in place of its kernel write_slice") == result.stderr.count(reason) == 1
+
+
+def test_a_kernel_is_compiled_once_and_counted():
+    result = python("""
+g = mg.Graph()
+y = mg.update_slice(g.placeholder(("n",), "float32", "x"), [7.0], [g.placeholder((), "int64", "at")])
+exe = g.compile(y, device="metal")
+for size in (3, 4, 4):
+    exe(np.zeros(size, np.float32), np.array(1))
+    print(mg.stats()["compilations"])
+""")
+    assert (result.stdout.split(), result.stderr) == (["2", "3", "3"], "")
 
 
 def test_without_shared_events_work_still_runs_in_order(standin):

@@ -1,5 +1,7 @@
 #include "metal/graph/lowering.h"
 
+#include <unordered_map>
+
 #include "metal/graph/lower_elementwise.h"
 
 namespace mg::metal {
@@ -9,8 +11,9 @@ using GraphTensor = MPSGraphTensor*;
 
 class Lowering {
  public:
-  Lowering(const Graph& source, int64_t max_constant_bytes)
-      : source_(source), max_constant_bytes_(max_constant_bytes), tensors_(source.value_count()) {}
+  explicit Lowering(const Graph& source) : source_(source), tensors_(source.value_count()) {
+    for (const NamedValue& input : source.inputs()) position_of_.emplace(input.value, position_of_.size());
+  }
 
   LoweredGraph run() {
     for (const Node& node : source_.nodes()) {
@@ -22,15 +25,14 @@ class Lowering {
     }
     NSMutableArray<GraphTensor>* targets = [NSMutableArray array];
     for (const NamedValue& output : source_.outputs()) [targets addObject:tensor(output.value)];
-    return {graph_, placeholders_, std::move(fed_), targets};
+    return {graph_, placeholders_, std::move(inputs_), targets};
   }
 
  private:
   GraphTensor tensor(ValueId value) {
     if (tensors_[value]) return tensors_[value];
     const TensorData* constant = source_.constant(value);
-    const bool is_fed = !constant || constant->nbytes() > max_constant_bytes_;
-    return tensors_[value] = is_fed ? placeholder(value) : embed(*constant);
+    return tensors_[value] = constant ? embed(*constant) : placeholder(value);
   }
   GraphTensor operand(const Node& node, size_t index) { return tensor(node.operands[index]); }
 
@@ -40,7 +42,7 @@ class Lowering {
                                                       name:nil],
                               "a placeholder");
     [placeholders_ addObject:result];
-    fed_.push_back(value);
+    inputs_.push_back(position_of_.at(value));
     return result;
   }
 
@@ -362,17 +364,15 @@ class Lowering {
   }
 
   const Graph& source_;
-  int64_t max_constant_bytes_;
   std::vector<GraphTensor> tensors_;
-  std::vector<ValueId> fed_;
+  std::unordered_map<ValueId, size_t> position_of_;
+  std::vector<size_t> inputs_;
   MPSGraph* graph_ = made([MPSGraph new], "an MPSGraph");
   NSMutableArray<GraphTensor>* placeholders_ = [NSMutableArray array];
 };
 
 }  // namespace
 
-LoweredGraph lower(const Graph& graph, int64_t max_constant_bytes) {
-  return Lowering(graph, max_constant_bytes).run();
-}
+LoweredGraph lower(const Graph& graph) { return Lowering(graph).run(); }
 
 }  // namespace mg::metal

@@ -22,6 +22,8 @@ class MetalBuffer : public Buffer {
   int64_t start() const { return start_; }
   // Whether Metal sees every hazard on the bytes. It does not when another MTLBuffer may cover them too.
   virtual bool is_tracked() const { return false; }
+  // Another library's MTLBuffer may have hazard tracking off, so that Metal does not even order its own uses.
+  virtual bool is_imported() const { return false; }
   NativeHandle native_handle() const override;
 
  protected:

@@ -29,7 +29,7 @@ std::byte* host_address(id<MTLBuffer> object, int64_t start) {
   return is_shared(object) ? static_cast<std::byte*>([object contents]) + start : nullptr;
 }
 
-class BorrowedMetalBuffer final : public MetalBuffer {
+class BorrowedMetalBuffer : public MetalBuffer {
  public:
   BorrowedMetalBuffer(Device* device, BufferObject object, int64_t start, int64_t size, bool readonly,
                       std::shared_ptr<void> owner)
@@ -39,6 +39,12 @@ class BorrowedMetalBuffer final : public MetalBuffer {
 
  private:
   std::shared_ptr<void> owner_;
+};
+
+class ImportedMetalBuffer final : public BorrowedMetalBuffer {
+ public:
+  using BorrowedMetalBuffer::BorrowedMetalBuffer;
+  bool is_imported() const override { return true; }
 };
 
 }  // namespace
@@ -116,7 +122,7 @@ BufferPtr Allocator::alias(const BufferPtr& host) {
 }
 
 BufferPtr Allocator::import(id<MTLBuffer> object, bool readonly, std::shared_ptr<void> owner) {
-  return std::make_shared<BorrowedMetalBuffer>(owner_, object, 0, static_cast<int64_t>(object.length),
+  return std::make_shared<ImportedMetalBuffer>(owner_, object, 0, static_cast<int64_t>(object.length),
                                                readonly, std::move(owner));
 }
 

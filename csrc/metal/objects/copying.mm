@@ -1,7 +1,7 @@
 // The initialisers whose storage is Apple's own, from which we copy into a shared buffer.
 #include "metal/device.h"
+#include "metal/graph/segment.h"
 #include "metal/objects/views.h"
-#include "metal/program.h"
 #include "metal/workarounds/workarounds.h"
 
 namespace mg::metal {
@@ -18,13 +18,13 @@ MPSImageFeatureChannelFormat channel_format(DType dtype) {
 
 }  // namespace
 
-std::shared_ptr<MetalProgram> MetalDevice::copier_for(DType dtype, const Shape& shape) {
+std::shared_ptr<Segment> MetalDevice::copier_for(DType dtype, const Shape& shape) {
   const TensorType type{dtype, to_dims(shape)};
   const std::lock_guard lock(copier_mutex_);
   if (!copier_ || copier_type_ != type) {
     Graph graph;
     graph.set_outputs({{"copy", graph.add_input("source", type)}});
-    copier_ = std::make_shared<MetalProgram>(device_, graph, nullptr);
+    copier_ = std::make_shared<Segment>(device_, apply_workarounds(graph));
     copier_type_ = type;
   }
   return copier_;
@@ -36,18 +36,12 @@ TensorData MetalDevice::copy_out(MPSGraphTensorData* data) {
   TensorData copy = allocate_tensor(from_mps(data.dataType), from_numbers(data.shape));
   if (copy.count() == 0) return copy;
   if (copy.rank() == 0) fail(ErrorKind::Shape, "cannot copy tensor data of rank 0; give it the shape [1]");
-  const std::shared_ptr<MetalProgram> copier = copier_for(copy.dtype, copy.shape);
-  const Queue::Task step = [&](Encoder& encoder) {
+  const std::shared_ptr<Segment> copier = copier_for(copy.dtype, copy.shape);
+  const Queue::Task task = [&](Encoder& encoder) {
     encoder.will_use_anything();
     copier->encode(encoder, @[ data ], @[ to_tensor_data(copy) ]);
   };
-  const EventPtr event = queue_.submit({&step, 1});
-  try {
-    event->wait();
-  } catch (...) {
-    copy.buffer->native_handle();  // keeps it out of the pool, as an interrupted copy is still writing it
-    throw;
-  }
+  run_and_wait(queue_, task, {&copy, 1});
   return copy;
 }
 

@@ -9,7 +9,7 @@ namespace mg::metal {
 // As `Device::native_reshape`.
 std::shared_ptr<NativeView> reshape_as_view(const TensorData& source, const Shape& shape, ReshapeForm form);
 
-// Copies in row-major order between expressible views.
+// Copies in row-major order between expressible views. The caller has called `will_use`.
 void encode_reshape(Encoder& encoder, const TensorData& source, const TensorData& destination,
                     ReshapeForm form);
 

@@ -122,7 +122,6 @@ std::shared_ptr<NativeView> reshape_as_view(const TensorData& source, const Shap
 
 void encode_reshape(Encoder& encoder, const TensorData& source, const TensorData& destination,
                     ReshapeForm form) {
-  encoder.will_use({&source, 1}, {&destination, 1});
   Reshape reshape(source, destination.shape, form.dimension_sizes);
   MPSNDArray* target = to_array(destination);
   const auto keep_arrays = [&] { encoder.keep(@[ reshape.objects(), target ]); };

@@ -7,9 +7,10 @@
 #include "memory/stats.h"
 #include "memory/views.h"
 #include "metal/device.h"
+#include "metal/graph/segment.h"
 #include "metal/objects/tensors.h"
 #include "metal/objects/views.h"
-#include "metal/program.h"
+#include "metal/workarounds/workarounds.h"
 
 namespace mg::metal {
 namespace {
@@ -178,20 +179,19 @@ std::shared_ptr<void> object_for(const TensorData& view, ObjectKind kind) {
 PackageOrder write_package(Device& device, const Graph& graph, const std::string& path) {
   return guarded([&] {
     NSURL* location = package_url(path);
-    const MetalProgram program(static_cast<MetalDevice&>(device).object(), graph, nullptr);
+    // An app has none of our kernels, so the whole graph is one segment.
+    const Segment segment(static_cast<MetalDevice&>(device).object(), apply_workarounds(graph));
     MPSGraphExecutableSerializationDescriptor* descriptor = [MPSGraphExecutableSerializationDescriptor new];
     descriptor.deploymentPlatform = MPSGraphDeploymentPlatformMacOS;
     descriptor.minimumDeploymentTarget = @"15.0.0";  // the default is the newest system
-    [program.executable() serializeToMPSGraphPackageAtURL:location descriptor:descriptor];
-    PackageOrder order{{}, program.results()};
-    for (const MetalProgram::Feed& feed : program.feeds()) order.inputs.push_back(feed.input);
-    return order;
+    [segment.executable() serializeToMPSGraphPackageAtURL:location descriptor:descriptor];
+    return PackageOrder{segment.feeds(), segment.results()};
   });
 }
 
 void run_package(Device& device, const std::string& path, std::span<const TensorData> inputs,
                  std::span<const TensorData> outputs) {
-  const Queue::Task step = [&](Encoder& encoder) {
+  const Queue::Task task = [&](Encoder& encoder) {
     MPSGraphExecutable* executable =
         made([[MPSGraphExecutable alloc] initWithMPSGraphPackageAtURL:package_url(path)
                                                 compilationDescriptor:compilation_descriptor()],
@@ -205,7 +205,7 @@ void run_package(Device& device, const std::string& path, std::span<const Tensor
                          resultsArray:results
                   executionDescriptor:encoder.execution_descriptor()];
   };
-  static_cast<MetalDevice&>(device).queue().submit({&step, 1})->wait();
+  static_cast<MetalDevice&>(device).queue().submit({&task, 1})->wait();
 }
 
 void trim(Device& device) { static_cast<MetalDevice&>(device).trim(); }

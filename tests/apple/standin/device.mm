@@ -178,6 +178,7 @@ STANDIN_HIDES_NEWER_SELECTORS
                                options:(MTLCompileOptions*)options
                                  error:(NSError**)error {
   enter(_cmd);
+  require(options != nil && options.mathMode == MTLMathModeSafe, "the stand-in models only safe math");
   return [StandinLibrary compile:source error:error];
 }
 

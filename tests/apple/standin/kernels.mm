@@ -14,6 +14,7 @@
 #include <string>
 #include <vector>
 
+#include "simd_group.h"
 #include "view.h"
 
 using namespace standin;
@@ -26,21 +27,39 @@ constexpr NSUInteger kMaxInlineBytes = 4096;
 constexpr NSUInteger kMaxThreads = 192;
 
 // Real address spaces, so that a pointer which lacks one or crosses between two fails as it does in Metal.
+// There is no standard library, so a kernel can use only what is here.
 constexpr const char* kShadingPrelude = R"(
 #define kernel
+#define thread
 #define device __attribute__((address_space(1)))
 #define constant const __attribute__((address_space(2)))
+#pragma GCC poison double threadgroup vertex fragment
 using uchar = unsigned char;
 using ushort = unsigned short;
 using uint = unsigned;
+using ulong = unsigned long;
+using half = _Float16;
+template <class To, class From> To as_type(From value) { return __builtin_bit_cast(To, value); }
+extern "C" { float (*standin_simd_sum)(float); }
 namespace metal {
 template <class T> T min(T a, T b) { return b < a ? b : a; }
+inline bool isnan(float x) { return x != x; }
+inline float ldexp(float x, int exponent) { return __builtin_ldexpf(x, exponent); }
+inline float simd_sum(float x) { return standin_simd_sum(x); }
 }
 )";
 
 struct Kernel {
+  struct Argument {
+    bool written;
+    size_t size = 0;  // of what it points at
+    size_t alignment = 0;
+  };
+
   void (*run_thread)(char* const* buffers, unsigned thread) = nullptr;
-  std::map<NSUInteger, bool> writes_slot;
+  std::map<NSUInteger, Argument> arguments;  // by slot
+  bool uses_simd_groups = false;
+  bool miscompiled = false;
 };
 
 std::string between(const std::string& text, const std::string& before, const std::string& after,
@@ -55,12 +74,13 @@ std::string between(const std::string& text, const std::string& before, const st
 std::string entry_point(const std::string& source, const std::string& name, Kernel& kernel) {
   const std::string parameters = between(source, "kernel void " + name + "(", ") {") + ",";
   std::string arguments;
+  std::string layouts;
   for (size_t start = 0; start < parameters.size(); start = parameters.find(',', start) + 1) {
     const std::string attribute = between(parameters, " [[", "]]", start);
     const std::string declaration = between(parameters, "", " [[", start);
     arguments += start > 0 ? ", " : "";
     if (attribute == "thread_position_in_grid") {
-      arguments += "thread";
+      arguments += "index";
       continue;
     }
     const std::string slot = between(attribute, "buffer(", ")");
@@ -68,29 +88,25 @@ std::string entry_point(const std::string& source, const std::string& name, Kern
     require(mark != std::string::npos, "a buffer argument must be a pointer or a reference");
     arguments +=
         (declaration[mark] == '&' ? "*(" : "(") + declaration.substr(0, mark) + "*)buffers[" + slot + "]";
-    kernel.writes_slot[std::stoul(slot)] = declaration.find("const") == std::string::npos;
+    kernel.arguments[std::stoul(slot)] = {declaration.find("const") == std::string::npos};
+    const std::string type = declaration.substr(0, mark);
+    layouts +=
+        "extern \"C\" const unsigned layout" + slot + "[] = {sizeof(" + type + "), alignof(" + type + ")};\n";
   }
-  return "extern \"C\" void run_thread(char* const* buffers, unsigned thread) { " + name + "(" + arguments +
-         "); }\n";
+  return layouts + "extern \"C\" void run_thread(char* const* buffers, unsigned index) { " + name + "(" +
+         arguments + "); }\n";
 }
 
 bool compile_kernel(const std::string& source, const std::string& library) {
-  const char* arguments[] = {"env",
-                             "-u",
-                             "LD_PRELOAD",
-                             STANDIN_COMPILER,
-                             "-std=c++14",
-                             "-O1",
-                             "-shared",
-                             "-fPIC",
-                             "-nostdlib",
-                             "-nostdinc",
-                             "-Wall",
-                             "-Werror",
-                             "-Wno-unknown-attributes",
-                             source.c_str(),
-                             "-o",
-                             library.c_str(),
+  const char* arguments[] = {"env",          "-u",
+                             "LD_PRELOAD",   STANDIN_COMPILER,
+                             "-xc++",        "-std=c++14",
+                             "-O1",          "-shared",
+                             "-fPIC",        "-ffp-contract=off",
+                             "-nostdinc",    "-Wall",
+                             "-Werror",      "-Wno-unknown-attributes",
+                             source.c_str(), "-lm",
+                             "-o",           library.c_str(),
                              nullptr};
   pid_t child = 0;
   if (posix_spawnp(&child, "env", nullptr, nullptr, const_cast<char**>(arguments), environ) != 0)
@@ -112,10 +128,48 @@ void* load_compiled(const std::string& text) {
   }
   void* library = dlopen(path.c_str(), RTLD_NOW);
   require(library != nullptr, "a compiled kernel does not load");
-  return dlsym(library, "run_thread");
+  return library;
+}
+
+void load_kernel(const std::string& source, const std::string& name, Kernel& kernel) {
+  void* library = load_compiled(source + entry_point(source, name, kernel));
+  kernel.run_thread = reinterpret_cast<decltype(Kernel::run_thread)>(dlsym(library, "run_thread"));
+  *static_cast<float (**)(float)>(dlsym(library, "standin_simd_sum")) = SimdGroup::sum;
+  for (auto& [slot, argument] : kernel.arguments) {
+    const auto* layout = static_cast<unsigned*>(dlsym(library, ("layout" + std::to_string(slot)).c_str()));
+    argument.size = layout[0];
+    argument.alignment = layout[1];
+  }
+  kernel.uses_simd_groups = source.find("simd_sum(", source.find("kernel void ")) != std::string::npos;
+  kernel.miscompiled = get("faulty_shader_compiler") != 0;
+}
+
+// Backwards, as threads have no order. A miscompiled kernel leaves out its first SIMD group.
+void run_grid(const Kernel& kernel, char* const* buffers, NSUInteger count) {
+  const NSUInteger first = kernel.miscompiled ? SimdGroup::kLanes : 0;
+  if (!kernel.uses_simd_groups) {
+    for (NSUInteger index = count; index-- > first;) kernel.run_thread(buffers, static_cast<unsigned>(index));
+    return;
+  }
+  SimdGroup group;
+  for (NSUInteger end = count; end > first; end -= SimdGroup::kLanes) {
+    group.run([&](unsigned lane) { kernel.run_thread(buffers, end - SimdGroup::kLanes + lane); });
+  }
 }
 
 }  // namespace
+
+@implementation MTLCompileOptions
+- (instancetype)init {
+  self = [super init];
+  _mathMode = MTLMathModeFast;
+  return self;
+}
+
+- (id)copyWithZone:(NSZone*)zone {
+  return self;
+}
+@end
 
 @implementation StandinKernel {
  @public
@@ -149,8 +203,7 @@ void* load_compiled(const std::string& text) {
   enter(_cmd);
   if (_source.find(std::string("kernel void ") + name.UTF8String + "(") == std::string::npos) return nil;
   StandinKernel* function = [StandinKernel new];
-  const std::string text = _source + entry_point(_source, name.UTF8String, function->_kernel);
-  function->_kernel.run_thread = reinterpret_cast<decltype(Kernel::run_thread)>(load_compiled(text));
+  load_kernel(_source, name.UTF8String, function->_kernel);
   return function;
 }
 @end
@@ -189,19 +242,25 @@ void* load_compiled(const std::string& text) {
           "the stand-in models only grids of one axis");
   require(groups.width > 0 && threads.width > 0 && threads.width <= kMaxThreads,
           "a grid is empty, or a threadgroup is larger than the pipeline allows");
+  const Kernel& kernel = _pipeline->_kernel;
+  require(!kernel.uses_simd_groups || threads.width % SimdGroup::kLanes == 0,
+          "the stand-in models only whole SIMD groups");
   Pass pass;
   std::array<char*, kBufferSlots> addresses{};
-  for (const auto& [slot, written] : _pipeline->_kernel.writes_slot) {
-    if (_inline.contains(slot)) continue;
+  for (const auto& [slot, argument] : kernel.arguments) {
+    if (_inline.contains(slot)) {
+      require(_inline[slot].size() >= argument.size, "setBytes gave less than the kernel's argument holds");
+      continue;
+    }
     require(_bound.contains(slot), "a kernel's buffer is not bound");
     addresses[slot] = _bound[slot].data();
-    (written ? pass.writes : pass.reads).push_back(_bound[slot].buffer);
+    require(reinterpret_cast<uintptr_t>(addresses[slot]) % argument.alignment == 0,
+            "a buffer's offset is not aligned for the kernel's argument");
+    (argument.written ? pass.writes : pass.reads).push_back(_bound[slot].buffer);
   }
-  pass.work = [addresses, bytes = _inline, run = _pipeline->_kernel.run_thread,
-               count = groups.width * threads.width]() mutable {
+  pass.work = [addresses, bytes = _inline, kernel, count = groups.width * threads.width]() mutable {
     for (auto& [slot, copy] : bytes) addresses[slot] = copy.data();
-    // Backwards, as threads have no order.
-    for (NSUInteger thread = count; thread-- > 0;) run(addresses.data(), static_cast<unsigned>(thread));
+    run_grid(kernel, addresses.data(), count);
   };
   [self encode:std::move(pass)];
 }

@@ -11,7 +11,15 @@ inline MTLSize MTLSizeMake(NSUInteger width, NSUInteger height, NSUInteger depth
   return {width, height, depth};
 }
 
-@class MTLCompileOptions;
+typedef NS_ENUM(NSInteger, MTLMathMode) {
+  MTLMathModeSafe = 0,
+  MTLMathModeRelaxed = 1,
+  MTLMathModeFast = 2,
+};
+
+@interface MTLCompileOptions : NSObject <NSCopying>
+@property(nonatomic) MTLMathMode mathMode;
+@end
 
 @protocol MTLFunction <NSObject>
 @end

@@ -26,6 +26,7 @@ _SWITCHES = (
     "no_metal4_gpu",
     "no_shared_events",
     "no_shader_compiler",
+    "faulty_shader_compiler",
     "refuse_no_copy",
     "all_allocations_fail",
     "max_buffer_length",
