@@ -163,6 +163,25 @@ def test_a_fed_list_of_any_length(check, node, lists):
     check(model, *({"x": floats(2, 1, 3), "list": ints(*values)} for values in lists))
 
 
+def test_an_affine_grid_of_a_fed_size_of_any_length(check):
+    model = "main (float[1, a, b] theta, int64[n] size) => (y) { y = AffineGrid(theta, size) }"
+    check(
+        model,
+        {"theta": floats(1, 2, 3), "size": ints(1, 1, 2, 3)},
+        {"theta": floats(1, 3, 4), "size": ints(1, 1, 4, 2, 3)},
+    )
+
+
+def test_columns_for_a_fed_image_shape_of_any_length(check):
+    model = "main (float[1, d, l] x, int64[n] image, int64[m] block) => (y) { y = Col2Im(x, image, block) }"
+    check(
+        model,
+        {"x": floats(1, 4, 6), "image": ints(3, 4), "block": ints(2, 2)},
+        {"x": floats(1, 4, 4), "image": ints(2, 3, 2), "block": ints(1, 2, 2)},
+        {"x": floats(1, 4, 4), "image": ints(5), "block": ints(2)},
+    )
+
+
 def test_a_declared_rank_is_the_one_that_a_graph_assumes(device):
     model = parse("main (float[6] x, int64[n] shape) => (float[a, b, c] y) { y = Reshape(x, shape) }")
     assert_matches_reference(model, device, {"x": floats(6), "shape": ints(1, 3, 2)})

@@ -17,13 +17,15 @@ from mpsgraph.nn._extents import (
     product,
     repeat,
     store_row,
+    wide_float,
     widen,
 )
 
 __all__ = [
     "Extent", "along", "as_vector", "axis_of", "choice", "clamp", "extent_tensor", "fixed_length", "is_float",
     "is_present", "item", "known_ints", "known_scalar", "larger", "length_of", "positions", "product",
-    "repeat", "scalar", "short_list", "smaller", "spread", "static_extent", "store_row", "widen",
+    "repeat", "scalar", "short_list", "smaller", "spread", "static_extent", "store_row", "wide_float",
+    "widen",
 ]  # fmt: skip
 
 T = TypeVar("T")

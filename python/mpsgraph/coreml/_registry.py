@@ -15,6 +15,7 @@ import numpy as np
 
 import mpsgraph as mg
 from mpsgraph import FormatError, UnsupportedError, _ops
+from mpsgraph._frontend.shapes import Extent
 
 from ._program import Array, Block, DeclaredShape, Operation
 from ._values import as_array, as_tensor, literal_content
@@ -23,8 +24,7 @@ Ints = list[int]
 Tensors = list[mg.Tensor]
 Values = list[Any]
 # Integers that may be known only at run time.
-Extent = int | mg.Tensor
-Extents = list[int | mg.Tensor]
+Extents = list[Extent]
 
 # Of a list that has an entry or two for each axis. Core ML's tensors have at most five.
 _USUAL_LENGTHS = (2, 1, 3, 4, 5, 6, 8, 10)
@@ -131,12 +131,6 @@ def converts(*ops: str) -> Callable[[_F], _F]:
         return function
 
     return register
-
-
-def choose(options: Mapping[str, Any], name: str, what: str) -> Any:
-    if name not in options:
-        raise UnsupportedError(f"the {what} {name!r} is not supported")
-    return options[name]
 
 
 def converters() -> Mapping[str, Converter]:

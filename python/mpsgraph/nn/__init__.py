@@ -14,14 +14,18 @@ from .. import _core
 from .._array.dtypes import finfo, isdtype
 from .._core import Error, ShapeError, UnsupportedError
 from .._graph import build
-from .._ops import extents, window
+from .._ops import window
 from .._tensor import Axes, DTypeLike, Operand, Shape, Tensor, check_choice, is_true, refusal
+from ._attention import rotary_embedding
+from ._checks import as_tensor, with_shape
+from ._recurrent import gru, lstm
+from ._sampling import grid_sample
 
 __all__ = [
     "avg_pool2d", "batch_norm", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d",
-    "dequantize", "elu", "embedding", "gelu", "group_norm", "hardsigmoid", "hardswish", "interpolate",
-    "layer_norm", "leaky_relu", "linear", "log_softmax", "max_pool2d", "mish", "relu", "rms_norm",
-    "scaled_dot_product_attention", "sigmoid", "silu", "softmax", "softplus",
+    "dequantize", "elu", "embedding", "gelu", "grid_sample", "group_norm", "gru", "hardsigmoid", "hardswish",
+    "interpolate", "layer_norm", "leaky_relu", "linear", "log_softmax", "lstm", "max_pool2d", "mish", "relu",
+    "rms_norm", "rotary_embedding", "scaled_dot_product_attention", "sigmoid", "silu", "softmax", "softplus",
 ]  # fmt: skip
 
 # Each mode's kernel, and the number of spatial axes that it is for.
@@ -36,13 +40,9 @@ _INTERPOLATIONS = {
 }
 
 
-def _tensor(value: Operand, name: str) -> Tensor:
-    return build("positive", value, name=name)
-
-
 def _on_images(name: str, input: Operand, spatial_rank: int, function: Callable[[Tensor], Tensor]) -> Tensor:
     """Applies a function of batched images to an input that may lack the batch axis."""
-    x = _tensor(input, name)
+    x = as_tensor(name, input)
     if x.ndim == spatial_rank + 1:
         return function(x[None])[0]
     if x.ndim != spatial_rank + 2:
@@ -94,20 +94,15 @@ def _normalized(
     name: str, input: Operand, normalized_shape: int | Sequence[int | str | None]
 ) -> tuple[Tensor, int]:
     """The input, checked to end in the shape, and the number of those axes."""
-    x = _tensor(input, name)
+    x = as_tensor(name, input)
     sizes = normalized_shape if isinstance(normalized_shape, Sequence) else [operator.index(normalized_shape)]
-    unchecked = {}
+    wanted: list[int | None] = [None] * x.ndim
     for axis, size in zip(reversed(range(x.ndim)), reversed(sizes), strict=False):
-        if isinstance(size, int) and not isinstance(x.shape[axis], int):
-            unchecked[axis] = size
-        elif isinstance(size, int) and size != x.shape[axis]:
-            raise refusal(ShapeError, f"{name}: the shape of {x!r} does not end in {tuple(sizes)}")
-    if unchecked:
-        # Only a run can tell, and only an equal shape passes both of these.
-        shape = extents(x)
-        arranged = build("reshape", x, [unchecked.get(i, n) for i, n in enumerate(shape)], name=name)
-        x = build("broadcast_to", arranged, shape, name=name)
-    return x, len(sizes)
+        if isinstance(size, int):
+            if isinstance(x.shape[axis], int) and size != x.shape[axis]:
+                raise refusal(ShapeError, f"{name}: the shape of {x!r} does not end in {tuple(sizes)}")
+            wanted[axis] = size
+    return with_shape(name, "the input", x, wanted), len(sizes)
 
 
 def relu(input: Operand, inplace: bool = False) -> Tensor:
@@ -360,7 +355,7 @@ def interpolate(
     antialias: bool = False,
 ) -> Tensor:
     """Resizes the axes after [batch, channels] to `size`, which may hold tensors, or by `scale_factor`."""
-    x = _tensor(input, "interpolate")
+    x = as_tensor("interpolate", input)
     count = x.ndim - 2
     check_choice(mode, _INTERPOLATIONS, "interpolate: mode")
     kernel, spatial_rank = _INTERPOLATIONS[mode]

@@ -33,6 +33,11 @@ def widen(x: Tensor) -> Tensor:
     return x.astype(_core.float32) if x.dtype in _HALVES else x
 
 
+def wide_float(x: Tensor) -> Tensor:
+    """As `widen`, and integers as float32 too."""
+    return widen(x) if is_float(x) else x.astype(_core.float32)
+
+
 def product(sizes: Iterable[Extent]) -> Extent:
     factors = list(sizes)
     return functools.reduce(operator.mul, factors) if factors else 1

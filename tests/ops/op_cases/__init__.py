@@ -1,6 +1,12 @@
 """The one list of op cases, which every device must pass."""
 
-from . import arithmetic, layers, layout, primitives
+from . import arithmetic, composed_layers, layers, layout, primitives
 from .case import Case
 
-CASES: list[Case] = [*arithmetic.CASES, *layout.CASES, *layers.CASES, *primitives.CASES]
+CASES: list[Case] = [
+    *arithmetic.CASES,
+    *layout.CASES,
+    *layers.CASES,
+    *composed_layers.CASES,
+    *primitives.CASES,
+]

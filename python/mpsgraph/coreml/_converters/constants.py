@@ -9,9 +9,10 @@ import numpy as np
 
 import mpsgraph as mg
 from mpsgraph import FormatError, Tensor, _ops
+from mpsgraph._frontend.shapes import choice
 
 from .._program import NARROW_BITS, Array, Literal, numpy_dtype
-from .._registry import Context, Extents, Ints, choose, converts
+from .._registry import Context, Extents, Ints, converts
 from .._values import Quantized, as_array
 from .._weights import unpack_bits
 
@@ -140,7 +141,7 @@ def random_categorical(
 ) -> Tensor:
     weights = mg.astype(x, mg.float32)
     weights = (
-        mg.nn.softmax(weights, axis=-1) if choose({"logits": True, "probs": False}, mode, "mode") else weights
+        mg.nn.softmax(weights, axis=-1) if choice({"logits": True, "probs": False}, mode, "mode") else weights
     )
     bounds = mg.cumulative_sum(weights, axis=-1)
     *rows, classes = _ops.extents(x)

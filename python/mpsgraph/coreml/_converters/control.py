@@ -6,9 +6,10 @@ from typing import Any
 
 import mpsgraph as mg
 from mpsgraph import FormatError, Tensor, UnsupportedError, _ops
+from mpsgraph._frontend.shapes import Extent
 
 from .._program import Literal, numpy_dtype
-from .._registry import Context, Extent, Tensors, Values, converts
+from .._registry import Context, Tensors, Values, converts
 from .._values import State, as_array
 
 

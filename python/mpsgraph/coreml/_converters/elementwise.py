@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 import mpsgraph as mg
 from mpsgraph import Tensor, _ops
+from mpsgraph._frontend.shapes import choice
 
 from .._program import numpy_dtype
-from .._registry import Context, choose, converts
+from .._registry import Context, converts
 
 _SAME_UNARY = """abs acos asin atan atanh ceil cos cosh erf exp floor logical_not round sign sin sinh sqrt
 square tan tanh"""
@@ -35,10 +36,6 @@ _BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 def per_channel(values: Tensor, x: Tensor) -> Tensor:
     """One value for each channel, shaped and cast to combine with x."""
     return mg.reshape(mg.astype(values, x.dtype), (-1, *[1] * (x.ndim - 2)))
-
-
-def is_float(x: Tensor) -> bool:
-    return "float" in x.dtype.name
 
 
 def _plus_epsilon(x: Tensor, epsilon: float, negligible: float) -> Tensor:
@@ -113,7 +110,7 @@ def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
 def gelu(x: Tensor, mode: str = "EXACT") -> Tensor:
     if mode == "SIGMOID_APPROXIMATION":
         return x * mg.nn.sigmoid(1.702 * x)
-    return mg.nn.gelu(x, approximate=choose({"EXACT": "none", "TANH_APPROXIMATION": "tanh"}, mode, "mode"))
+    return mg.nn.gelu(x, approximate=choice({"EXACT": "none", "TANH_APPROXIMATION": "tanh"}, mode, "mode"))
 
 
 @converts()
@@ -159,7 +156,7 @@ def _along(values: Tensor, x: Tensor, axis: int) -> Tensor:
 def quantize(
     input: Tensor, scale: Tensor, output_dtype: str, zero_point: Tensor | None = None, axis: int = 0
 ) -> Tensor:
-    lowest, highest = choose({"int8": (-128, 127), "uint8": (0, 255)}, output_dtype, "dtype")
+    lowest, highest = choice({"int8": (-128, 127), "uint8": (0, 255)}, output_dtype, "dtype")
     steps = mg.round(mg.astype(input, mg.float32) / _along(scale, input, axis))
     return mg.clip(steps if zero_point is None else steps + _along(zero_point, input, axis), lowest, highest)
 

@@ -9,25 +9,33 @@ import numpy as np
 
 import mpsgraph as mg
 from mpsgraph import Tensor, _ops
+from mpsgraph._frontend.sampling import Placement, may_grow, normalized, sample
+from mpsgraph._frontend.shapes import Extent, choice, is_float, larger
 
-from .._registry import Context, Extent, Extents, choose, converts
-from .elementwise import is_float
-from .layout import at_least, kept_if_zero
+from .._registry import Context, Extents, converts
+from .layout import kept_if_zero
 
 # Where output i of m falls among n inputs, by sampling mode. It is a fraction of two integers, so that no
 # rounding can move it to another pixel.
 _GRIDS: dict[str, Callable[[Tensor, Extent, Extent], tuple[Tensor, Extent]]] = {
     "DEFAULT": lambda i, n, m: (i * n, m),
-    "STRICT_ALIGN_CORNERS": lambda i, n, m: (i * (n - 1), at_least(m - 1, 1)),
+    "STRICT_ALIGN_CORNERS": lambda i, n, m: (i * (n - 1), larger(m - 1, 1)),
     # A single output is in the middle.
-    "ALIGN_CORNERS": lambda i, n, m: ((2 * i + at_least(2 - m, 0)) * (n - 1), 2 * at_least(m - 1, 1)),
-    "OFFSET_CORNERS": lambda i, n, m: ((2 * i + 1) * at_least(n - 1, 1), 2 * m),
+    "ALIGN_CORNERS": lambda i, n, m: ((2 * i + larger(2 - m, 0)) * (n - 1), 2 * larger(m - 1, 1)),
+    "OFFSET_CORNERS": lambda i, n, m: ((2 * i + 1) * larger(n - 1, 1), 2 * m),
     "UNALIGN_CORNERS": lambda i, n, m: ((2 * i + 1) * n - m, 2 * m),
+}
+# The sampler's padding mode, and how far beyond the outermost pixel's centre it reflects.
+_PADDINGS = {
+    "constant": ("zeros", 0.0),
+    "border": ("border", 0.0),
+    "reflection": ("reflection", 0.0),
+    "symmetric": ("reflection", 0.5),
 }
 
 
 def _resize_linear(x: Tensor, sizes: Extents, sampling_mode: str) -> Tensor:
-    grid = choose(_GRIDS, sampling_mode, "sampling mode")
+    grid = choice(_GRIDS, sampling_mode, "sampling mode")
     x = x if is_float(x) else mg.astype(x, mg.float32)
     for axis, size in _shrinking_first(x, sizes):
         count = _ops.extent(x, axis)
@@ -49,12 +57,7 @@ def _resize_nearest(x: Tensor, sizes: Extents, *, centred: bool) -> Tensor:
 
 def _shrinking_first(x: Tensor, sizes: Extents) -> list[tuple[int, Extent]]:
     """The last axes with their new sizes, in an order that keeps what lies between them small."""
-
-    def may_grow(step: tuple[int, Extent]) -> bool:
-        extent, size = x.shape[step[0]], step[1]
-        return not (isinstance(extent, int) and isinstance(size, int) and size < extent)
-
-    return sorted(enumerate(sizes, -len(sizes)), key=may_grow)
+    return sorted(enumerate(sizes, -len(sizes)), key=lambda step: may_grow(x, *step))
 
 
 def _scaled(context: Context, x: Tensor, *factors: float) -> Extents:
@@ -113,15 +116,10 @@ def resize(
     sampling_mode: str = "DEFAULT",
 ) -> Tensor:
     sizes = [kept_if_zero(shape[axis], _ops.extent(x, axis)) for axis in range(-resized_dims, 0)]
-    if choose({"LINEAR": True, "NEAREST_NEIGHBOR": False}, interpolation_mode, "interpolation"):
+    if choice({"LINEAR": True, "NEAREST_NEIGHBOR": False}, interpolation_mode, "interpolation"):
         return _resize_linear(x, sizes, sampling_mode)
-    choose({"DEFAULT": None}, sampling_mode, "nearest-neighbour sampling mode")
+    choice({"DEFAULT": None}, sampling_mode, "nearest-neighbour sampling mode")
     return _resize_nearest(x, sizes, centred=True)
-
-
-def _reflect(places: Tensor, low: float, high: Tensor) -> Tensor:
-    span = mg.maximum(high - low, 1e-6)
-    return low + span - mg.abs(mg.remainder(places - low, 2 * span) - span)
 
 
 @converts()
@@ -137,34 +135,14 @@ def resample(
     coordinates_type: str = "absolute",
 ) -> Tensor:
     # Core ML's compiler writes these two out; coremltools has no way to give them other values.
-    choose({"xy": None}, coordinates_format, "coordinates format")
-    choose({"absolute": None}, coordinates_type, "coordinates type")
-    nearest = choose({"nearest": True, "bilinear": False}, sampling_mode, "sampling mode")
-    margin = choose(
-        {"constant": None, "border": None, "reflection": 0, "symmetric": 0.5}, padding_mode, "padding"
-    )
-    lowest = {"unnormalized": None, "normalized_minus_one_to_one": -1, "normalized_zero_to_one": 0}
-    low = choose(lowest, coordinates_mode, "coordinates mode")
-
-    # Both are [..., 2], as (row, column).
-    counts = mg.astype(mg.shape(x)[2:], mg.float32)
-    places = mg.flip(mg.astype(coordinates, mg.float32), axis=-1)
-    if low is not None:
-        unit = (places - low) / (1 - low)
-        places = unit * (counts - 1) if align_corners else unit * counts - 0.5
-    if margin is not None:
-        places = _reflect(places, -margin, counts - 1 + margin)
-    pixels = mg.permute_dims(x, (0, 2, 3, 1))
-
-    def read(at: Tensor) -> Tensor:
-        inside = mg.clip(at, 0, counts - 1)
-        values = mg.gather_nd(pixels, mg.astype(inside, mg.int64), batch_dims=1)
-        if padding_mode != "constant":
-            return values
-        return mg.where(mg.all(inside == at, axis=-1, keepdims=True), values, padding_value)
-
-    if nearest:
-        return mg.permute_dims(read(mg.round(places)), (0, 3, 1, 2))
-    corners = [mg.floor(places) + np.array(step, np.float32) for step in np.ndindex(2, 2)]
-    parts = [read(at) * mg.prod(1 - mg.abs(places - at), axis=-1, keepdims=True) for at in corners]
-    return mg.permute_dims(sum(parts[1:], parts[0]), (0, 3, 1, 2))
+    choice({"xy": None}, coordinates_format, "coordinates format")
+    choice({"absolute": None}, coordinates_type, "coordinates type")
+    mode = choice({"nearest": "nearest", "bilinear": "linear"}, sampling_mode, "sampling mode")
+    padding, margin = choice(_PADDINGS, padding_mode, "padding")
+    placements: dict[str, Placement] = {
+        "unnormalized": lambda at, size: at,
+        "normalized_minus_one_to_one": normalized(align_corners),
+        "normalized_zero_to_one": lambda at, size: at * (size - 1) if align_corners else at * size - 0.5,
+    }
+    placement = choice(placements, coordinates_mode, "coordinates mode")
+    return sample(x, coordinates, placement, mode, padding, margin, padding_value)

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import mpsgraph as mg
 from mpsgraph import Tensor, _ops
+from mpsgraph._frontend.shapes import Extent, choice, is_float
 
-from .._registry import Context, Extent, Extents, Ints, choose, converts
-from .elementwise import is_float
+from .._registry import Context, Extents, Ints, converts
 from .layout import is_known
 
 _FAR = (1 << 63) - 1
@@ -137,7 +137,7 @@ def _scattered(
     scatter: Callable[[Tensor, Tensor, str], Tensor], data: Tensor, updates: Tensor, mode: str
 ) -> Tensor:
     if mode != "div":
-        return scatter(data, -updates if mode == "sub" else updates, choose(_REDUCTIONS, mode, "mode"))
+        return scatter(data, -updates if mode == "sub" else updates, choice(_REDUCTIONS, mode, "mode"))
     # Multiplying by reciprocals would fail for integers, and overflow in half precision.
     wide = mg.float32 if data.dtype == mg.float16 else data.dtype if is_float(data) else mg.int64
     divisors = scatter(data.graph.full(_ops.extents(data), 1, wide), mg.astype(updates, wide), "mul")

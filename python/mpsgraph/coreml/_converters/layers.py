@@ -9,11 +9,10 @@ import numpy as np
 
 import mpsgraph as mg
 from mpsgraph import Tensor, _ops
+from mpsgraph._frontend.shapes import choice, is_float, larger
 
-from .._registry import Context, Ints, Tensors, choose, converts
+from .._registry import Context, Ints, Tensors, converts
 from .._values import Quantized, as_tensor
-from .elementwise import is_float
-from .layout import at_least
 
 
 def _like(x: Tensor, weight: Tensor | None) -> Tensor | None:
@@ -79,7 +78,7 @@ def scaled_dot_product_attention(
 
 def _pads(pad_type: str, pad: Ints | None) -> Any:
     custom = pad and pad[::2] + pad[1::2]
-    return choose(
+    return choice(
         {"valid": None, "same": "same_upper", "same_lower": "same_lower", "custom": custom},
         pad_type.lower(),
         "padding",
@@ -123,7 +122,7 @@ def conv_transpose(
     if isinstance(pads, str):
         inputs = zip(_ops.extents(x)[2:], strides or ones, strict=True)
         sizes = output_shape[2:] if output_shape else [extent * stride for extent, stride in inputs]
-        excess = [at_least(extent - size, 0) for extent, size in zip(extents, sizes, strict=True)]
+        excess = [larger(extent - size, 0) for extent, size in zip(extents, sizes, strict=True)]
         before = [(total + (pads == "same_lower")) // 2 for total in excess]
     else:
         pads = pads or [0] * (2 * len(ones))

@@ -6,17 +6,15 @@ import math
 
 import mpsgraph as mg
 from mpsgraph import FormatError, Tensor, _ops
+from mpsgraph._frontend import sampling
+from mpsgraph._frontend.shapes import Extent, choice
 
-from .._registry import Context, Extent, Extents, Ints, Tensors, Values, choose, converts
+from .._registry import Context, Extents, Ints, Tensors, Values, converts
 from .._values import as_array
 
 
 def is_known(extent: Extent, value: int) -> bool:
     return isinstance(extent, int) and extent == value
-
-
-def at_least(extent: Extent, lowest: int) -> Extent:
-    return max(extent, lowest) if isinstance(extent, int) else mg.maximum(extent, lowest)
 
 
 def kept_if_zero(extent: Extent, kept: Extent) -> Extent:
@@ -150,7 +148,7 @@ def reverse(x: Tensor, axes: Ints | None = None) -> Tensor:
 @converts()
 def pad(x: Tensor, pad: Extents, mode: str = "constant", constant_val: Tensor | None = None) -> Tensor:
     widths = [*[0] * (2 * x.ndim - len(pad)), *pad]
-    mode = choose({"constant": "constant", "reflect": "reflect", "replicate": "edge"}, mode, "mode")
+    mode = choice({"constant": "constant", "reflect": "reflect", "replicate": "edge"}, mode, "mode")
     return _ops.pad(
         x, widths[::2], widths[1::2], mode, 0 if constant_val is None else mg.astype(constant_val, x.dtype)
     )
@@ -166,39 +164,24 @@ def _rearrange(x: Tensor, split: Extents, order: tuple[int, ...], joined: Extent
     return mg.reshape(mg.permute_dims(mg.reshape(x, split), order), joined)
 
 
-def _into_space(x: Tensor, size: int, channels_first: bool) -> Tensor:
-    n, c, h, w = _ops.extents(x)
-    c = c // (size * size)
-    if channels_first:
-        return _rearrange(x, [n, c, size, size, h, w], (0, 1, 4, 2, 5, 3), [n, c, h * size, w * size])
-    return _rearrange(x, [n, size, size, c, h, w], (0, 3, 4, 1, 5, 2), [n, c, h * size, w * size])
-
-
-def _out_of_space(x: Tensor, size: int, channels_first: bool) -> Tensor:
-    n, c, h, w = _ops.extents(x)
-    h, w = h // size, w // size
-    order = (0, 1, 3, 5, 2, 4) if channels_first else (0, 3, 5, 1, 2, 4)
-    return _rearrange(x, [n, c, h, size, w, size], order, [n, c * (size * size), h, w])
-
-
 @converts()
 def depth_to_space(x: Tensor, block_size: int) -> Tensor:
-    return _into_space(x, block_size, channels_first=False)
+    return sampling.depth_to_space(x, block_size, channels_first=False)
 
 
 @converts()
 def pixel_shuffle(x: Tensor, upscale_factor: int) -> Tensor:
-    return _into_space(x, upscale_factor, channels_first=True)
+    return sampling.depth_to_space(x, upscale_factor, channels_first=True)
 
 
 @converts()
 def space_to_depth(x: Tensor, block_size: int) -> Tensor:
-    return _out_of_space(x, block_size, channels_first=False)
+    return sampling.space_to_depth(x, block_size, channels_first=False)
 
 
 @converts()
 def pixel_unshuffle(x: Tensor, downscale_factor: int) -> Tensor:
-    return _out_of_space(x, downscale_factor, channels_first=True)
+    return sampling.space_to_depth(x, downscale_factor, channels_first=True)
 
 
 @converts()

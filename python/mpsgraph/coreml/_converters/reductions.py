@@ -8,16 +8,12 @@ from typing import Any
 
 import mpsgraph as mg
 from mpsgraph import Tensor, _ops
+from mpsgraph._frontend.shapes import Extent, is_float, wide_float
 
 from .._program import Literal
-from .._registry import Context, Extent, Ints, Tensors, converts
+from .._registry import Context, Ints, Tensors, converts
 from .._values import literal_content
-from .elementwise import is_float, per_channel
-
-
-def _widened(x: Tensor) -> Tensor:
-    """Squares and exponentials overflow in half precision, or in integers, long before the result does."""
-    return mg.astype(x, mg.float32) if x.dtype == mg.float16 or not is_float(x) else x
+from .elementwise import per_channel
 
 
 def _mean(x: Tensor, **over: Any) -> Tensor:
@@ -32,14 +28,15 @@ def _mean(x: Tensor, **over: Any) -> Tensor:
 def _log_sum_exp(x: Tensor, **over: Any) -> Tensor:
     largest = mg.max(x, axis=over["axis"], keepdims=True)
     shift = mg.where(mg.isfinite(largest), largest, 0)
-    return mg.log(mg.sum(mg.exp(_widened(x - shift)), **over)) + mg.max(shift, **over)
+    return mg.log(mg.sum(mg.exp(wide_float(x - shift)), **over)) + mg.max(shift, **over)
 
 
+# Squares and exponentials overflow in half precision, or in integers, long before the result does.
 _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
     **{f"reduce_{name}": getattr(mg, name) for name in ("max", "min", "prod", "sum")},
     "reduce_l1_norm": lambda x, **over: mg.sum(mg.abs(x), **over),
-    "reduce_l2_norm": lambda x, **over: mg.sqrt(mg.sum(mg.square(_widened(x)), **over)),
-    "reduce_log_sum": lambda x, **over: mg.log(mg.sum(_widened(x), **over)),
+    "reduce_l2_norm": lambda x, **over: mg.sqrt(mg.sum(mg.square(wide_float(x)), **over)),
+    "reduce_log_sum": lambda x, **over: mg.log(mg.sum(wide_float(x), **over)),
     "reduce_log_sum_exp": _log_sum_exp,
     "reduce_mean": _mean,
     "reduce_sum_square": lambda x, **over: mg.sum(mg.square(x), **over),
@@ -137,9 +134,9 @@ def batch_norm(
     beta: Tensor | None = None,
     epsilon: float = 1e-5,
 ) -> Tensor:
-    scale = (1 if gamma is None else gamma) / mg.sqrt(_widened(variance) + epsilon)
+    scale = (1 if gamma is None else gamma) / mg.sqrt(wide_float(variance) + epsilon)
     # From iOS 17 the statistics may be float32, and rounding a mean could cost more than the deviation.
-    x = _widened(x) if mean.dtype == mg.float32 else x
+    x = wide_float(x) if mean.dtype == mg.float32 else x
     return _scale_channels(x - per_channel(mean, x), scale, beta)
 
 
@@ -152,7 +149,7 @@ def instance_norm(
 
 @converts()
 def l2_norm(x: Tensor, epsilon: float = 1e-6) -> Tensor:
-    return x / mg.sqrt(mg.sum(mg.square(_widened(x)), axis=(-3, -2, -1), keepdims=True) + epsilon)
+    return x / mg.sqrt(mg.sum(mg.square(wide_float(x)), axis=(-3, -2, -1), keepdims=True) + epsilon)
 
 
 @converts()
@@ -160,7 +157,7 @@ def local_response_norm(
     x: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
 ) -> Tensor:
     extents = _ops.extents(x)
-    squares = mg.reshape(mg.square(_widened(x)), [extents[0], 1, extents[1], -1])
+    squares = mg.reshape(mg.square(wide_float(x)), [extents[0], 1, extents[1], -1])
     # An even window has one more channel before than after, as in PyTorch and Metal Performance Shaders.
     means = _ops.avg_pool(squares, [size, 1], pads=[size // 2, 0, (size - 1) // 2, 0], count_include_pad=True)
     return x / (k + alpha * mg.reshape(means, extents)) ** beta

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import mpsgraph as mg
 from mpsgraph import FormatError, Tensor, _ops
+from mpsgraph._frontend.attention import merge_heads, rotate, split_heads
 from mpsgraph._frontend.shapes import (
-    Extent,
     along,
     extent_tensor,
     positions,
@@ -17,17 +17,6 @@ from mpsgraph._frontend.shapes import (
 )
 from mpsgraph.onnx._importer import Node
 from mpsgraph.onnx._registry import converts
-
-
-def split_heads(x: Tensor, heads: Extent) -> Tensor:
-    """From [batch, length, heads * features] to [batch, heads, length, features]."""
-    batch, length, width = _ops.extents(x)
-    return mg.permute_dims(mg.reshape(x, [batch, length, heads, width // heads]), (0, 2, 1, 3))
-
-
-def merge_heads(x: Tensor) -> Tensor:
-    batch, heads, length, features = _ops.extents(x)
-    return mg.reshape(mg.permute_dims(x, (0, 2, 1, 3)), [batch, length, heads * features])
 
 
 def after_past(past: Tensor | None, x: Tensor) -> Tensor:
@@ -98,21 +87,6 @@ def attend_in_steps(
         weights = mg.where(mg.any(visible, axis=-1, keepdims=True), weights, 0)
     result = mg.astype(product(weights, widen(value)), query.dtype)
     return AttentionSteps(scores, capped, biased, weights, result)
-
-
-def rotate(x: Tensor, cosine: Tensor, sine: Tensor, interleaved: int) -> Tensor:
-    """Rotates leading features of [batch, heads, length, features] by tables of [batch, length, pairs]."""
-    pairs = _ops.extent(cosine, -1)
-    cosine, sine = cosine[:, None], sine[:, None]
-    if interleaved:
-        first, second = x[..., 0 : 2 * pairs : 2], x[..., 1 : 2 * pairs : 2]
-    else:
-        first, second = x[..., :pairs], x[..., pairs : 2 * pairs]
-    parts = [first * cosine - second * sine, second * cosine + first * sine]
-    if interleaved:
-        parts = [mg.reshape(mg.stack(parts, axis=-1), [*_ops.extents(x)[:-1], 2 * pairs])]
-    whole = isinstance(pairs, int) and x.shape[-1] == 2 * pairs
-    return mg.concat(parts if whole else [*parts, x[..., 2 * pairs :]], axis=-1)
 
 
 @converts("RotaryEmbedding")

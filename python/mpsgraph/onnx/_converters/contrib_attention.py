@@ -10,6 +10,7 @@ import numpy as np
 
 import mpsgraph as mg
 from mpsgraph import FormatError, Tensor, UnsupportedError, _ops
+from mpsgraph._frontend.attention import merge_heads, rotate, split_heads
 from mpsgraph._frontend.shapes import (
     Extent,
     along,
@@ -21,16 +22,7 @@ from mpsgraph._frontend.shapes import (
     static_extent,
     widen,
 )
-from mpsgraph.onnx._converters.attention import (
-    after_past,
-    attend_in_steps,
-    bias_from,
-    fitted,
-    merge_heads,
-    rotate,
-    split_heads,
-    summed,
-)
+from mpsgraph.onnx._converters.attention import after_past, attend_in_steps, bias_from, fitted, summed
 from mpsgraph.onnx._converters.indexing import write_rows
 from mpsgraph.onnx._converters.quantization import integer_matmul, per_column
 from mpsgraph.onnx._converters.shape import cut

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import mpsgraph as mg
 from mpsgraph import Tensor, _ops
+from mpsgraph._frontend.sampling import Pixels, Tap, linear_taps
 from mpsgraph._frontend.shapes import (
     Extent,
     along,
@@ -25,7 +26,6 @@ from mpsgraph._frontend.shapes import (
     widen,
 )
 from mpsgraph.onnx._converters.control import State
-from mpsgraph.onnx._converters.sampling import Pixels, Tap, linear_taps
 from mpsgraph.onnx._importer import Node
 from mpsgraph.onnx._registry import converts
 

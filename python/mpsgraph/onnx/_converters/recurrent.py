@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM, as a loop over time whose input projection is done for all steps at once."""
+"""RNN, GRU and LSTM."""
 
 from __future__ import annotations
 
@@ -8,20 +8,24 @@ from typing import Any
 
 import mpsgraph as mg
 from mpsgraph import Tensor, _ops
+from mpsgraph._frontend.recurrent import (
+    Activation,
+    Cell,
+    State,
+    equal_parts,
+    gru_cell,
+    lstm_cell,
+    over_time,
+    rnn_cell,
+)
 from mpsgraph._frontend.shapes import (
     choice,
     clamp,
-    repeat,
-    store_row,
 )
-from mpsgraph.onnx._converters.control import State
 from mpsgraph.onnx._converters.elementwise import ACTIVATIONS
 from mpsgraph.onnx._importer import Node
 from mpsgraph.onnx._registry import converts
 
-Activation = Callable[[Tensor], Tensor]
-# From a step's projected input and the state to the next state, whose first tensor is the output.
-Cell = Callable[[Tensor, State], State]
 _DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 _BY_LOWER_NAME = {name.lower(): entry for name, entry in ACTIVATIONS.items()}
 
@@ -56,8 +60,9 @@ class Layer:
     def activations(self, direction: int) -> list[Activation]:
         return self._activations[direction * self._per_direction :][: self._per_direction]
 
-    def clipped(self, x: Tensor) -> Tensor:
-        return x if self._clip is None else clamp(x, -self._clip, self._clip)
+    def clipping(self, activate: Activation) -> Activation:
+        clip = self._clip
+        return activate if clip is None else lambda x: activate(clamp(x, -clip, clip))
 
     def run(
         self,
@@ -77,7 +82,7 @@ class Layer:
             cell, bias = make_cell(direction)
             state = tuple(zeros if given is None else self._time_major(given)[direction] for given in initial)
             projected = mg.nn.linear(x, weights[direction], bias)
-            runs.append(_over_time(cell, projected, state, lengths, backwards))
+            runs.append(over_time(cell, projected, state, backwards=backwards, lengths=lengths))
         outputs, *finals = zip(*runs, strict=True)
         y = mg.stack(outputs, axis=1)
         if self._batch_first:
@@ -88,35 +93,8 @@ class Layer:
         return mg.permute_dims(x, (1, 0, 2)) if self._batch_first else x
 
 
-def _over_time(
-    cell: Cell, projected: Tensor, initial: State, lengths: Tensor | None, backwards: bool
-) -> State:
-    graph, steps = projected.graph, _ops.extent(projected, 0)
-
-    def step(index: Tensor, carried: State) -> State:
-        time = steps - 1 - index if backwards else index
-        outputs, *state = carried
-        following = cell(mg.take(projected, time, axis=0), tuple(state))
-        output = following[0]
-        if lengths is not None:
-            active = (time < lengths)[:, None]
-            following = tuple(mg.where(active, new, old) for new, old in zip(following, state, strict=True))
-            output = mg.where(active, output, 0)
-        return store_row(outputs, output, time), *following
-
-    outputs = graph.full([steps, *_ops.extents(initial[0])], 0, projected.dtype)
-    return (
-        (outputs, *initial) if 0 in projected.shape[:1] else repeat(graph, steps, step, (outputs, *initial))
-    )
-
-
-def _parts(x: Tensor, count: int) -> list[Tensor]:
-    size = _ops.extent(x, -1) // count
-    return [x[..., index * size : (index + 1) * size] for index in range(count)]
-
-
 def _both_biases(biases: Tensor | None, direction: int) -> Tensor | None:
-    return None if biases is None else mg.add(*_parts(biases[direction], 2))
+    return None if biases is None else mg.add(*equal_parts(biases[direction], 2))
 
 
 @converts("RNN", options_of=Layer.__init__)
@@ -133,12 +111,8 @@ def rnn(
     layer = Layer(["Tanh"], **options)
 
     def make_cell(direction: int) -> tuple[Cell, Tensor | None]:
-        (activate,), recurrent = layer.activations(direction), recurrence[direction]
-
-        def cell(projected: Tensor, state: State) -> State:
-            return (activate(layer.clipped(projected + mg.nn.linear(state[0], recurrent))),)
-
-        return cell, _both_biases(biases, direction)
+        (activate,) = map(layer.clipping, layer.activations(direction))
+        return rnn_cell(recurrence[direction], activate), _both_biases(biases, direction)
 
     return layer.run(x, weights, recurrence, lengths, [hidden], make_cell)
 
@@ -156,27 +130,14 @@ def gru(
     linear_before_reset: int = 0,
     **options: Any,
 ) -> State:
-    layer, size = Layer(["Sigmoid", "Tanh"], **options), _ops.extent(recurrence, -1)
+    layer = Layer(["Sigmoid", "Tanh"], **options)
 
     def make_cell(direction: int) -> tuple[Cell, Tensor | None]:
-        gate, activate = layer.activations(direction)
-        gate_weight, candidate_weight = recurrence[direction, : 2 * size], recurrence[direction, 2 * size :]
-        input_bias = gate_bias = candidate_bias = None
-        if biases is not None:
-            input_bias, recurrent_bias = _parts(biases[direction], 2)
-            gate_bias, candidate_bias = recurrent_bias[: 2 * size], recurrent_bias[2 * size :]
-
-        def cell(projected: Tensor, state: State) -> State:
-            (previous,) = state
-            gates = projected[:, : 2 * size] + mg.nn.linear(previous, gate_weight, gate_bias)
-            update, reset = _parts(gate(layer.clipped(gates)), 2)
-            if linear_before_reset:
-                recalled = reset * mg.nn.linear(previous, candidate_weight, candidate_bias)
-            else:
-                recalled = mg.nn.linear(reset * previous, candidate_weight, candidate_bias)
-            candidate = activate(layer.clipped(projected[:, 2 * size :] + recalled))
-            return ((1 - update) * candidate + update * previous,)
-
+        input_bias, bias = (None, None) if biases is None else equal_parts(biases[direction], 2)
+        activations = list(map(layer.clipping, layer.activations(direction)))
+        cell = gru_cell(
+            recurrence[direction], bias, activations, update_first=True, reset_after=bool(linear_before_reset)
+        )
         return cell, input_bias
 
     return layer.run(x, weights, recurrence, lengths, [hidden], make_cell)
@@ -200,25 +161,14 @@ def lstm(
     layer = Layer(["Sigmoid", "Tanh", "Tanh"], **options)
 
     def make_cell(direction: int) -> tuple[Cell, Tensor | None]:
-        activate_gate, activate_input, activate_output = layer.activations(direction)
-        recurrent = recurrence[direction]
-        peeks = None if peepholes is None else _parts(peepholes[direction], 3)
-
-        def cell(projected: Tensor, state: State) -> State:
-            previous, stored = state
-            # In ONNX's order: input, output, forget, and then the candidate.
-            sums = _parts(projected + mg.nn.linear(previous, recurrent), 4)
-
-            def gate(index: int, seen: Tensor) -> Tensor:
-                return activate_gate(
-                    layer.clipped(sums[index] + peeks[index] * seen if peeks else sums[index])
-                )
-
-            admit = gate(0, stored)
-            keep = 1 - admit if input_forget else gate(2, stored)
-            stored = keep * stored + admit * activate_input(layer.clipped(sums[3]))
-            return gate(1, stored) * activate_output(stored), stored
-
+        gate, candidate, output = layer.activations(direction)
+        cell = lstm_cell(
+            recurrence[direction],
+            "iofg",
+            [layer.clipping(gate), layer.clipping(candidate), output],
+            peepholes=None if peepholes is None else peepholes[direction],
+            coupled=bool(input_forget),
+        )
         return cell, _both_biases(biases, direction)
 
     return layer.run(x, weights, recurrence, lengths, [hidden, memory], make_cell)

@@ -13,6 +13,7 @@ import numpy as np
 
 import mpsgraph as mg
 from mpsgraph import FormatError, Tensor, _ops
+from mpsgraph._frontend.sampling import cubic_weight, may_grow
 from mpsgraph._frontend.shapes import (
     Extent,
     along,
@@ -25,7 +26,7 @@ from mpsgraph._frontend.shapes import (
     item,
     larger,
     smaller,
-    widen,
+    wide_float,
 )
 from mpsgraph.onnx._importer import Node
 from mpsgraph.onnx._registry import converts
@@ -57,12 +58,6 @@ class _Axis:
     scale: Tensor
     fraction: tuple[Extent, Extent] | None  # the scale, where it is known exactly
     unchanged: bool
-
-
-def cubic_weight(distance: Tensor, a: float) -> Tensor:
-    d = mg.abs(distance)
-    near, far = ((a + 2) * d - (a + 3)) * d * d + 1, ((a * d - 5 * a) * d + 8 * a) * d - 4 * a
-    return mg.where(d <= 1, near, mg.where(d < 2, far, 0))
 
 
 def _real(x: Tensor, extent: Extent) -> Tensor:
@@ -107,12 +102,6 @@ def _by_sizes(x: Tensor, axes: Sequence[int], sizes: Tensor, policy: str) -> lis
         _Axis(axis, new[i], scales[i], (new[i], old[i]), known[i] == dims[axis])
         for i, axis in enumerate(axes)
     ]
-
-
-def _growth(x: Tensor, axis: _Axis) -> float:
-    """The axis's scale as far as it is known before running."""
-    old = x.shape[axis.index]
-    return axis.size / old if isinstance(axis.size, int) and isinstance(old, int) and old else 1
 
 
 def _source_coordinates(x: Tensor, axis: _Axis, mode: str, crop: tuple[Tensor, Tensor] | None) -> Tensor:
@@ -214,10 +203,11 @@ def resize(
         raise FormatError("it has neither scales nor sizes")
     cubic = choice({"nearest": None, "linear": None, "bilinear": None, "cubic": cubic_coeff_a}, mode, "mode")
     box = mg.astype(roi, mg.float32) if roi is not None and transformation == "tf_crop_and_resize" else None
-    y = x if mode == "nearest" else widen(x) if is_float(x) else mg.astype(x, mg.float32)
+    y = x if mode == "nearest" else wide_float(x)
     outside = None
-    # Shrinking first keeps every step no larger than the input or the result.
-    for slot, axis in sorted(enumerate(targets), key=lambda entry: _growth(x, entry[1]) >= 1):
+    for slot, axis in sorted(
+        enumerate(targets), key=lambda entry: may_grow(x, entry[1].index, entry[1].size)
+    ):
         if axis.unchanged and box is None:
             continue
         crop = None if box is None else (box[slot], box[len(axes) + slot])

@@ -3,76 +3,30 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 import mpsgraph as mg
 from mpsgraph import Tensor, _ops
+from mpsgraph._frontend.sampling import PADDING_MODES, Pixels, linear_taps, normalized, sample
 from mpsgraph._frontend.shapes import (
     along,
     choice,
-    clamp,
     extent_tensor,
-    is_float,
     item,
-    length_of,
     positions,
     product,
+    short_list,
     static_extent,
     widen,
 )
-from mpsgraph.onnx._converters.resize import cubic_weight
 from mpsgraph.onnx._importer import Node
 from mpsgraph.onnx._registry import MICROSOFT, converts
 
-# Along one axis: the index of an element to read, and its weight.
-Tap = tuple[Tensor, Tensor]
-
 # A deformable convolution reads its window in at most this many parts, each of which adds nodes.
 _MAX_WINDOW_PARTS = 32
-
-
-class Pixels:
-    """A batch of images with the channels last, so that reading a pixel is reading one row."""
-
-    def __init__(self, x: Tensor) -> None:
-        batch, channels, *self.spatial = _ops.extents(x)
-        self.rows = mg.reshape(mg.moveaxis(x, 1, -1), [batch * product(self.spatial), channels])
-
-    def weighted_reads(self, image: Tensor, taps: Sequence[Sequence[Tap]]) -> Iterator[Tensor]:
-        """For each combination of one tap per spatial axis, [..., channels]. Outside the image it is zero.
-
-        `image` picks from the batch, and broadcasts with the taps. Combine each read before asking for the
-        next: nodes run in order, so reads that are made together are held together.
-        """
-        for corner in itertools.product(*taps):
-            row, weight = image, image.graph.constant(1, self.rows.dtype)
-            for (index, factor), extent in zip(corner, self.spatial, strict=True):
-                row = row * extent + clamp(index, 0, extent - 1)
-                weight = weight * mg.where((index >= 0) & (index < extent), factor, 0)
-            yield mg.where(weight[..., None] == 0, 0, mg.take(self.rows, row, axis=0) * weight[..., None])
-
-    def interpolate(self, image: Tensor, taps: Sequence[Sequence[Tap]]) -> Tensor:
-        return functools.reduce(mg.add, self.weighted_reads(image, taps))
-
-
-def _index(coordinate: Tensor) -> Tensor:
-    # Far outside any image, yet safe to convert.
-    return mg.astype(clamp(mg.where(mg.isnan(coordinate), -1, coordinate), -(2**30), 2**30), mg.int64)
-
-
-def linear_taps(coordinate: Tensor) -> list[Tap]:
-    below = mg.floor(coordinate)
-    return [(_index(below), 1 - (coordinate - below)), (_index(below) + 1, coordinate - below)]
-
-
-def _reflect(coordinate: Tensor, low: float, high: Tensor) -> Tensor:
-    span = high - low
-    folded = mg.abs(coordinate - low) % (2 * span)
-    return mg.where(span > 0, low + mg.minimum(folded, 2 * span - folded), 0)
 
 
 @converts("GridSample")
@@ -88,33 +42,8 @@ def grid_sample(
 ) -> Tensor:
     mode = mode.removeprefix("bi")
     choice(dict.fromkeys(("nearest", "linear", "cubic")), mode, "mode")
-    choice(dict.fromkeys(("zeros", "border", "reflection")), padding_mode, "padding_mode")
-    wide = widen(x) if is_float(x) else mg.astype(x, mg.float32)
-    margin = 0.0 if align_corners else 0.5
-
-    def axis_taps(axis: int) -> list[Tap]:
-        size = extent_tensor(node.graph, _ops.extent(x, axis), wide.dtype)
-
-        def inside(coordinate: Tensor) -> Tensor:
-            if padding_mode == "reflection":
-                coordinate = _reflect(coordinate, -margin, size - 1 + margin)
-            return coordinate if padding_mode == "zeros" else clamp(coordinate, 0, size - 1)
-
-        # The grid lists the innermost axis first.
-        unit = mg.astype(grid[..., x.ndim - 1 - axis], wide.dtype) + 1
-        place = unit / 2 * (size - 1) if align_corners else (unit * size - 1) / 2
-        if mode == "nearest":
-            return [(_index(mg.round(inside(place))), mg.ones_like(place))]
-        if mode == "linear":
-            return linear_taps(inside(place))
-        neighbours = [mg.floor(place) + offset for offset in range(-1, 3)]
-        return [
-            (_index(inside(neighbour)), cubic_weight(place - neighbour, -0.75)) for neighbour in neighbours
-        ]
-
-    taps = [axis_taps(axis) for axis in range(2, x.ndim)]
-    y = Pixels(wide).interpolate(positions(grid, 0)[..., 0], taps)
-    return mg.astype(mg.moveaxis(y, -1, 1), x.dtype)
+    choice(dict.fromkeys(PADDING_MODES), padding_mode, "padding_mode")
+    return sample(x, grid, normalized(bool(align_corners)), mode, padding_mode, 0 if align_corners else 0.5)
 
 
 @converts("DeformConv")
@@ -168,7 +97,8 @@ def deformable_conv(
 
 @converts("AffineGrid")
 def affine_grid(node: Node, theta: Tensor, size: Tensor, *, align_corners: int = 0) -> Tensor:
-    wide, rank = widen(theta), length_of(size) - 2
+    size = short_list(size, theta.shape[1] + 2 if isinstance(theta.shape[1], int) else 4)
+    wide, rank = widen(theta), len(size) - 2
     grid = wide[(slice(None), *[None] * rank, slice(None), rank)]
     for axis in range(rank):
         count = extent_tensor(node.graph, item(size[2 + axis]), wide.dtype)

@@ -11,6 +11,7 @@ from onnx import SparseTensorProto, TensorProto
 
 import mpsgraph as mg
 from mpsgraph import FormatError, Tensor, _ops
+from mpsgraph._frontend.sampling import depth_to_space, space_to_depth
 from mpsgraph._frontend.shapes import (
     Extent,
     as_vector,
@@ -294,29 +295,10 @@ def pad(
     return _ops.pad(x, sides[0], sides[1], mode, fill if is_present(fill) else value or 0)
 
 
-@converts("DepthToSpace")
-def depth_to_space(node: Node, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
-    batch, depth, height, width = _ops.extents(x)
-    channels = depth // blocksize**2
-    split, order = choice(
-        {
-            "DCR": ([blocksize, blocksize, channels], (0, 3, 4, 1, 5, 2)),
-            "CRD": ([channels, blocksize, blocksize], (0, 1, 4, 2, 5, 3)),
-        },
-        mode,
-        "mode",
-    )
-    blocks = mg.permute_dims(mg.reshape(x, [batch, *split, height, width]), order)
-    return mg.reshape(blocks, [batch, channels, height * blocksize, width * blocksize])
-
-
-@converts("SpaceToDepth")
-def space_to_depth(node: Node, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
-    batch, channels, height, width = _ops.extents(x)
-    rows, columns = height // blocksize, width // blocksize
-    order = choice({"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)}, mode, "mode")
-    blocks = mg.permute_dims(mg.reshape(x, [batch, channels, rows, blocksize, columns, blocksize]), order)
-    return mg.reshape(blocks, [batch, channels * blocksize**2, rows, columns])
+@converts("DepthToSpace", "SpaceToDepth")
+def move_blocks(node: Node, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    move = depth_to_space if node.op_type == "DepthToSpace" else space_to_depth
+    return move(x, blocksize, choice({"DCR": False, "CRD": True}, mode, "mode"))
 
 
 @converts("EyeLike")

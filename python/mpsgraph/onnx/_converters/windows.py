@@ -12,9 +12,9 @@ from mpsgraph._frontend.shapes import (
     along,
     choice,
     item,
-    length_of,
     positions,
     product,
+    short_list,
     widen,
 )
 from mpsgraph.onnx._importer import Node
@@ -184,7 +184,11 @@ def columns_to_image(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Tensor:
-    rank = length_of(image_shape)
+    image_shape = short_list(
+        image_shape, block_shape.size or len(dilations or strides) or len(pads) // 2 or 2
+    )
+    rank = len(image_shape)
+    block_shape = mg.reshape(block_shape, (rank,))
     dilations, strides, pads = dilations or [1] * rank, strides or [1] * rank, pads or [0] * 2 * rank
     padded = [item(image_shape[axis]) + pads[axis] + pads[rank + axis] for axis in range(rank)]
     block = [item(block_shape[axis]) for axis in range(rank)]
