@@ -117,10 +117,9 @@ def sample(
             return [(_index(round(inside(place))), ones_like(place))]
         if mode == "linear":
             return linear_taps(inside(place))
-        neighbours = [floor(place) + offset for offset in range(-1, 3)]
-        return [
-            (_index(inside(neighbour)), cubic_weight(place - neighbour, -0.75)) for neighbour in neighbours
-        ]
+        # Far from the image, adding an offset changes nothing, so distances come from the fraction.
+        below = floor(place)
+        return [(_index(inside(below + i)), cubic_weight(place - below - i, -0.75)) for i in range(-1, 3)]
 
     taps = [axis_taps(axis) for axis in range(2, x.ndim)]
     pixels = Pixels(wide)
@@ -154,6 +153,8 @@ def grid_sample(
         raise refusal(ShapeError, f"{name}: {x!r} has no pixels")
     wide, rank, aligned = widen(x), x.ndim - 2, is_true(align_corners)
     places = with_shape(name, "grid", like(name, grid, wide), [extent(x, 0), *[None] * rank, rank])
+    if padding_mode != "zeros":
+        places = where(isnan(places), -1, places)  # as PyTorch reads it
     y = sample(
         wide, places, normalized(aligned), mode.removeprefix("bi"), padding_mode, 0 if aligned else 0.5
     )

@@ -119,6 +119,16 @@ CASES = [
     rotary("shared-positions", (2, 3, "n", 7), (9, 3), x("n", low=0, high=8, dtype="int32"), rotary_dim=2),
     sampled(("n", 2, "m", "k"), (3, "m"), dtypes=FLOATS, align_corners=False),
     *(
+        layer(
+            f"grid_sample-{mode}-{value}",
+            call("grid_sample", mode, "border", False),
+            unit(1, 2, "m", "k"),
+            np.array([[[[value, 0.3], [0.3, value], [-value, -value]]]], np.float32),
+            dtypes=ONE,
+        )
+        for mode, value in [("bicubic", 1e8), ("bilinear", np.inf), ("bilinear", np.nan), ("nearest", np.nan)]
+    ),
+    *(
         sampled((2, 2, "m", "k"), (5, 6), mode=mode, padding_mode=padding, align_corners=aligned)
         for mode, padding, aligned in itertools.product(
             ("bilinear", "nearest", "bicubic"), PADDINGS, (False, True)
