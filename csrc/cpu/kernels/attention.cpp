@@ -44,18 +44,20 @@ float exponentiate(float* scores, const float* mask, float hidden, float scale, 
   return reduce_sum(sums);
 }
 
-bool scale_row(const float* from, float factor, float* to, int64_t count) {
-  Vec zeros{};
+void scale_row(const float* from, float factor, float* to, int64_t count) {
   for (int64_t i = 0; i < count; i += kLanes) {
-    const Vec v = load_up_to(from + i, count - i);
-    zeros += v * 0;
-    store_up_to(to + i, v * factor, count - i);
+    store_up_to(to + i, load_up_to(from + i, count - i) * factor, count - i);
   }
+}
+
+bool is_finite(const float* row, int64_t count) {
+  Vec zeros{};
+  for (int64_t i = 0; i < count; i += kLanes) zeros += load_up_to(row + i, count - i) * 0;
   return reduce_sum(zeros) == 0;
 }
 
 }  // namespace
 
-const AttentionKernels attention_kernels = {visible_keys, exponentiate, scale_row};
+const AttentionKernels attention_kernels = {visible_keys, exponentiate, scale_row, is_finite};
 
 }  // namespace mg::cpu::MG_ISA

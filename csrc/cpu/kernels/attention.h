@@ -14,8 +14,8 @@ struct AttentionKernels {
   // The row has room for 16 floats more.
   float (*exponentiate)(float* scores, const float* mask, float hidden, float scale, int64_t keys,
                         int64_t padded_keys);
-  // Returns whether the row is finite.
-  bool (*scale_row)(const float* from, float factor, float* to, int64_t count);
+  void (*scale_row)(const float* from, float factor, float* to, int64_t count);
+  bool (*is_finite)(const float* row, int64_t count);
 };
 
 MG_DECLARE_KERNELS(AttentionKernels, attention_kernels)

@@ -43,7 +43,8 @@ class HeadTask {
       gemm_.multiply_row(query(i), keys_, {0, keys_.columns}, scores);
       const float factor = exponentiate(i, scores, keys_.columns);
       gemm_.multiply_row(scores, values_, {0, values_.columns}, result(i));
-      finish_row(i, scores, result(i), factor);
+      if (may_have_leaked(result(i))) sum_visible_values(i, scores, result(i));
+      kernels_.scale_row(result(i), factor, result(i), values_.columns);
     }
   }
 
@@ -70,8 +71,11 @@ class HeadTask {
         factors[i] = exponentiate(first + i, scores + i * score_stride_, keys);
       gemm_.multiply_block({scores, score_stride_, value_panels, values_.depth * width, sums, value_width,
                             rows, keys, round_up(values_.columns, width / 2)});
-      for (int64_t i = 0; i < rows; ++i)
-        finish_row(first + i, scores + i * score_stride_, sums + i * value_width, factors[i]);
+      const bool leaked = may_have_leaked(sums);
+      for (int64_t i = 0; i < rows; ++i) {
+        if (leaked) sum_visible_values(first + i, scores + i * score_stride_, sums + i * value_width);
+        kernels_.scale_row(sums + i * value_width, factors[i], result(first + i), values_.columns);
+      }
     }
   }
 
@@ -96,22 +100,22 @@ class HeadTask {
     return sum == 0 && op_.zero_masked_rows ? 0 : 1 / sum;
   }
 
-  // A weight of zero does not hide a value that is not finite. Where one may have reached the sums, they are
-  // taken again without the hidden keys.
-  void finish_row(int64_t i, const float* weights, const float* sums, float factor) const {
-    float* row = result(i);
+  // A weight of zero does not hide a value that is not finite, so such a value shows in every row of a
+  // product with it.
+  bool may_have_leaked(const float* sums) const {
+    return (op_.mask.data || op_.causal) && !kernels_.is_finite(sums, values_.columns);
+  }
+
+  void sum_visible_values(int64_t i, const float* weights, float* sums) const {
     const float* bias = mask(queries_.first + i);
     const int64_t features = values_.columns;
-    if (kernels_.scale_row(sums, factor, row, features) || std::isnan(factor) || (!bias && !op_.causal))
-      return;
-    std::fill_n(row, features, 0.0F);
+    std::fill_n(sums, features, 0.0F);
     for (int64_t key = 0; key < visible_[i]; ++key) {
       const float weight = weights[key];
       if (bias && bias[key] <= op_.hidden && weight == 0) continue;
       const float* value = reinterpret_cast<const float*>(values_.data) + key * values_.depth_stride;
-      for (int64_t j = 0; j < features; ++j) row[j] += weight * value[j * values_.column_stride];
+      for (int64_t j = 0; j < features; ++j) sums[j] += weight * value[j * values_.column_stride];
     }
-    kernels_.scale_row(row, factor, row, features);
   }
 
   const GemmKernels& gemm_ = gemm_kernels();
