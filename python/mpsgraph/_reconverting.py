@@ -146,6 +146,9 @@ class Reconverting(Executable):
     def _profile(self, feeds: Feeds, /) -> list[tuple[str, bytes, float]]:
         return self._dispatch(_signature(_values(feeds)), lambda case: _Native._profile(case, feeds))
 
+    def _plan(self, feeds: Feeds, /) -> list[tuple[str, str]]:
+        return self._dispatch(_signature(_values(feeds)), lambda case: _Native._plan(case, feeds))
+
     def _dump(self, feeds: Feeds | None, /) -> bytes:
         return self._dispatch(_signature(_values(feeds)), lambda case: _Native._dump(case, feeds))
 

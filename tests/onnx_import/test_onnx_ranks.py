@@ -243,6 +243,7 @@ def test_every_way_of_running_finds_the_case(saved, device):
     path.unlink()
     executable.warmup({"x": (1, 1, 3)})
     assert "tensor<4xf32>" in executable.dump(SQUEEZE_FEEDS[2]) and executable.profile(SQUEEZE_FEEDS[3])
+    assert mg.compile(parse(SQUEEZE), device=device).plan(SQUEEZE_FEEDS[1])
     for results, wanted in zip(executable.map(SQUEEZE_FEEDS), expected, strict=True):
         assert_same(results.values(), wanted)
 
