@@ -13,19 +13,21 @@ ROOT = Path(__file__).resolve().parents[1]
 # For tests, examples and benchmarks that have builds of their own.
 DEFAULT_FLAGS = ["-std=c++20", f"-I{ROOT}/csrc", f"-I{ROOT}/csrc/include"]
 GCC_ONLY_FLAGS = ("-Wno-maybe-uninitialized", "-Wno-restrict", "-fno-semantic-interposition", "-Werror")
+KERNEL_FLAGS = ["-DMG_ISA=baseline", "-include", "cpu/kernels/variant.h", "-march=native"]
 
 
 def flags_by_file(build: Path) -> dict[Path, tuple[str, list[str]]]:
-    """The folder and flags of each file. Of a kernel's builds, the last and widest stays."""
+    """The folder and flags of each file. A kernel is checked with this processor's widest vectors."""
     found = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         words = shlex.split(entry["command"])
         flags = [word for word in words[1 : words.index("-o")] if word not in GCC_ONLY_FLAGS]
         path = Path(entry["directory"], entry["file"]).resolve()
         merged = re.findall(r'#include "(.*\.cpp)"', path.read_text()) if path.suffix == ".cxx" else []
-        found |= dict.fromkeys(
-            [Path(name).resolve() for name in merged] or [path], (entry["directory"], flags)
-        )
+        if path.parent.name == "variants":
+            flags += KERNEL_FLAGS
+        sources = [(ROOT / "csrc" / name).resolve() for name in merged] or [path]
+        found |= dict.fromkeys(sources, (entry["directory"], flags))
     return found
 
 

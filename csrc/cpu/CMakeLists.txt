@@ -6,11 +6,11 @@ if(APPLE)
   target_link_libraries(mpsgraph_objects PUBLIC "-framework Accelerate")
 endif()
 
-include(kernels/kernels.cmake)
-mpsgraph_add_kernels(mpsgraph_objects ${kernel_sources})
-
 # These loops are a few instructions long, and take twice the time when they are rolled or straddle a fetch block.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   set_source_files_properties(kernels/cast.cpp kernels/elementwise.cpp PROPERTIES COMPILE_OPTIONS
     "-falign-loops=32;-funroll-loops;--param=max-unroll-times=2;--param=vect-epilogues-nomask=0")
 endif()
+
+include(kernels/kernels.cmake)
+mpsgraph_add_kernels(mpsgraph_objects ${kernel_sources})

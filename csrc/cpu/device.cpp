@@ -45,7 +45,7 @@ class CpuBatch final : public Batch {
 class CpuDevice final : public Device {
  public:
   std::string name() const override { return "cpu"; }
-  std::string description() const override { return isa_name(active_isa()); }
+  std::string description() const override { return describe_features(); }
   bool is_host() const override { return true; }
 
   BufferPtr allocate(int64_t size) override { return allocate_host(size); }

@@ -42,9 +42,11 @@ def objective_cpp(commands):
 
 
 def sources(entry):
-    """The file, or those that a unity build has merged into it."""
+    """The file, or those that it stands for in a unity build or as a variant of a kernel."""
     path = Path(entry["file"])
-    return re.findall(r'#include "(.*)"', path.read_text()) if path.parent.name == "Unity" else [path]
+    if path.parent.name not in ("Unity", "variants"):
+        return [path]
+    return [ROOT / "csrc" / name for name in re.findall(r'#include "(.*)"', path.read_text())]
 
 
 def preprocessor_flags(entry):

@@ -8,7 +8,7 @@ import pytest
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="other processors have one set of kernels")
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="other processors have one width of vector")
 @pytest.mark.parametrize("isa", ["baseline", "avx2"])
 def test_the_loops_on_narrower_instruction_sets(isa):
     files = [Path(__file__).with_name(f"test_cpu_{name}.py") for name in ("chains", "reductions", "movement")]

@@ -1,4 +1,4 @@
-"""Every build of the kernels: each instruction set here, NEON under emulation, and the BLAS path."""
+"""Every variant of the kernels, on this processor and on emulated Arm ones, and the BLAS path."""
 
 import os
 import platform
@@ -52,15 +52,79 @@ def test_the_accelerate_path_on_openblas(host_build):
 
 
 @on_x86_linux
-@pytest.mark.parametrize("architecture", ["armv8-a", "armv8.2-a+dotprod"])
-def test_neon(tmp_path, architecture):
+def test_kernels_built_by_clang(tmp_path):
+    """Clang has a pragma of its own for a variant's instructions."""
+    require(shutil.which("clang++-16"), "clang-16")
+    run("ctest", "--test-dir", build(tmp_path, "-DCMAKE_CXX_COMPILER=clang++-16"), "--output-on-failure")
+
+
+@on_x86_linux
+@pytest.mark.parametrize(
+    ("setting", "off"),
+    [
+        ("", ""),
+        ("avx512", ""),
+        ("-avx512_vnni", "avx512_vnni"),
+        ("-avx512", "avx512_vnni avx512"),
+        ("-avx512,-avx_vnni", "avx512_vnni avx512 avx_vnni"),
+        ("avx2", "avx512_vnni avx512 avx_vnni"),
+        ("-avx2", "avx512_vnni avx512 avx_vnni avx2"),
+        ("baseline", "avx512_vnni avx512 avx_vnni avx2"),
+    ],
+)
+def test_x86_takes_the_best_integer_kernels_that_are_left(host_build, setting, off):
+    flags = {*Path("/proc/cpuinfo").read_text().replace("avx512vl", "avx512").split(), "baseline"}
+    best_first = ["avx512_vnni", "avx512", "avx_vnni", "avx2", "baseline"]
+    expected = next(name for name in best_first if name in flags and name not in off.split())
+    report = run(host_build / "check_kernels", "integers", MPSGRAPH_CPU_ISA=setting)
+    assert report.startswith(f"integer kernels: {expected}\n")
+
+
+@pytest.fixture(scope="module")
+def arm_program(tmp_path_factory):
     require(
         shutil.which("aarch64-linux-gnu-g++") and shutil.which("qemu-aarch64"),
         "g++-aarch64-linux-gnu qemu-user",
     )
-    options = ["SYSTEM_NAME=Linux", "CXX_COMPILER=aarch64-linux-gnu-g++", f"CXX_FLAGS=-march={architecture}"]
-    program = build(tmp_path, *(f"-DCMAKE_{option}" for option in options)) / "check_kernels"
-    assert run("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", program).startswith("neon:")
+    options = ["-DCMAKE_SYSTEM_NAME=Linux", "-DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++"]
+    return build(tmp_path_factory.mktemp("arm"), *options) / "check_kernels"
+
+
+def emulate(processor, *command, **environment):
+    return run("qemu-aarch64", "-cpu", processor, "-L", "/usr/aarch64-linux-gnu", *command, **environment)
+
+
+@on_x86_linux
+def test_neon_on_the_oldest_processor(arm_program):
+    assert re.search(r"^neon: \d+ checks, 0 failures", emulate("cortex-a53", arm_program), re.MULTILINE)
+
+
+@on_x86_linux
+@pytest.mark.parametrize(
+    ("processor", "setting", "features", "variant"),
+    [
+        ("cortex-a53", "", "neon", "baseline"),
+        ("neoverse-n1", "", "neon dotprod", "dotprod"),
+        ("max", "", "neon dotprod i8mm bf16", "dotprod"),
+        ("max", "-dotprod", "neon i8mm bf16", "baseline"),
+        ("max", "baseline", "neon", "baseline"),
+    ],
+)
+def test_one_arm_program_suits_its_processor(arm_program, processor, setting, features, variant):
+    report = emulate(processor, arm_program, "integers", MPSGRAPH_CPU_ISA=setting)
+    assert re.fullmatch(rf"integer kernels: {variant}\n{features}: [1-9]\d* checks, 0 failures\n", report)
+
+
+def functions_with(instruction, program, objdump="objdump"):
+    functions = re.split(r"\n\n[0-9a-f]+ <(?=.*>:\n)", run(objdump, "-d", "--no-show-raw-insn", program))
+    return [function.partition(">")[0] for function in functions if re.search(instruction, function)]
+
+
+@on_x86_linux
+def test_only_the_dotprod_variant_has_its_instruction(arm_program):
+    names = functions_with(r"\tsdot\t", arm_program, "aarch64-linux-gnu-objdump")
+    assert any("multiply_tile" in name for name in names)
+    assert [name for name in names if "7dotprod" not in name] == []
 
 
 @on_x86_linux
@@ -70,7 +134,6 @@ def test_wide_code_stays_in_its_namespace():
 
     # Installing strips the names that this needs; the build's own copy has them.
     library = Path(os.environ.get("MPSGRAPH_BUILD_DIR", Path(mpsgraph.__file__).parent)) / "libmpsgraph.so"
-    functions = re.split(r"\n\n[0-9a-f]+ <(?=.*>:\n)", run("objdump", "-d", "--no-show-raw-insn", library))
-    wide = [function.partition(">")[0] for function in functions if re.search(r"\tv\w+ .*%[xyz]mm", function)]
+    wide = functions_with(r"\tv\w+ .*%[xyz]mm", library)
     assert wide
-    assert [name for name in wide if "4avx2" not in name and "6avx512" not in name] == []
+    assert [name for name in wide if not re.search(r"4avx2|8avx_vnni|6avx512|11avx512_vnni", name)] == []

@@ -30,7 +30,7 @@ struct Dot {
   static MG_INLINE void add(UintVec& sum, UintVec a, UintVec b) {
     const auto x = bit_cast<int8x16_t>(a);
     const auto y = bit_cast<int8x16_t>(b);
-#if defined(__ARM_FEATURE_DOTPROD)
+#if defined(MG_VARIANT_dotprod)
     sum = bit_cast<UintVec>(vdotq_s32(bit_cast<int32x4_t>(sum), x, y));
 #else
     const int32x4_t low = vpaddlq_s16(vmull_s8(vget_low_s8(x), vget_low_s8(y)));
@@ -54,20 +54,21 @@ struct Dot {
 };
 #endif
 
-#if defined(__AVX512F__)
-struct VnniDot {
+// What the tiles multiply with. Elsewhere each sum waits for the last, and VNNI's longer latency would show.
+#if defined(MG_VARIANT_avx512_vnni) || defined(MG_VARIANT_avx_vnni)
+struct TileDot {
   static constexpr bool kSaturates = false;
   static MG_INLINE void add(UintVec& sum, UintVec a, UintVec b) {
+#if defined(__AVX512F__)
     asm volatile("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#else
+    asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+#endif
   }
 };
-bool has_vnni() { return __builtin_cpu_supports("avx512vnni"); }
 #else
-using VnniDot = Dot;
-bool has_vnni() { return false; }
+using TileDot = Dot;
 #endif
-
-bool needs_spills() { return Dot::kSaturates && !has_vnni(); }
 
 bool may_saturate(const int8_t* weights) {
   using Pairs = int16_t __attribute__((vector_size(sizeof(Vec))));
@@ -138,7 +139,7 @@ int32_t prepare_row(const uint8_t* from, int64_t count, uint8_t flip, uint8_t* t
 }
 
 // Writes the raw sums of one tile, in rows of kMostIntegerColumns.
-template <class Product, int Rows>
+template <int Rows>
 void multiply_tile(const uint8_t* first_row, const IntegerPanels& b, int64_t panel, uint32_t* to,
                    Prefetcher ahead) {
   const int64_t depth = b.quads * kQuad;
@@ -156,17 +157,17 @@ void multiply_tile(const uint8_t* first_row, const IntegerPanels& b, int64_t pan
     for (int r = 0; r < Rows; ++r) {
       const UintVec x = UintVec{} + load<uint32_t>(a[r] + k);
       MG_UNROLL
-      for (int v = 0; v < kPanelVectors; ++v) Product::add(sums[r][v], x, weights[v]);
+      for (int v = 0; v < kPanelVectors; ++v) TileDot::add(sums[r][v], x, weights[v]);
     }
   }
   const int64_t* first_spills = b.first_spills + panel * kPanelVectors;
   MG_UNROLL
   for (int v = 0; v < kPanelVectors; ++v) {
-    for (int64_t i = first_spills[v]; Product::kSaturates && i < first_spills[v + 1]; ++i) {
+    for (int64_t i = first_spills[v]; TileDot::kSaturates && i < first_spills[v + 1]; ++i) {
       const auto weights = load<UintVec>(b.spills + i * sizeof(UintVec));
       const int64_t k = b.spill_quads[i] * kQuad;
       MG_UNROLL
-      for (int r = 0; r < Rows; ++r) Product::add(sums[r][v], UintVec{} + load<uint32_t>(a[r] + k), weights);
+      for (int r = 0; r < Rows; ++r) TileDot::add(sums[r][v], UintVec{} + load<uint32_t>(a[r] + k), weights);
     }
   }
   MG_UNROLL
@@ -178,10 +179,8 @@ void multiply_tile(const uint8_t* first_row, const IntegerPanels& b, int64_t pan
 
 using TileFunction = void (*)(const uint8_t*, const IntegerPanels&, int64_t, uint32_t*, Prefetcher);
 
-template <class Product>
-constexpr TileFunction kTiles[kTileRows] = {multiply_tile<Product, 1>, multiply_tile<Product, 2>,
-                                            multiply_tile<Product, 3>, multiply_tile<Product, 4>,
-                                            multiply_tile<Product, 5>, multiply_tile<Product, 6>};
+constexpr TileFunction kTiles[kTileRows] = {multiply_tile<1>, multiply_tile<2>, multiply_tile<3>,
+                                            multiply_tile<4>, multiply_tile<5>, multiply_tile<6>};
 
 // Takes the zero points off one row of sums, in place, and scales it if the result is float.
 void correct_row(const IntegerBlock& block, uint32_t row_sum, const uint32_t* offsets, const float* scales,
@@ -206,7 +205,6 @@ void multiply_block(const IntegerBlock& block) {
     if (!block.scales) continue;
     store(scales + i, block.scale_stride ? load_up_to(block.scales + i, columns - i) : splat(*block.scales));
   }
-  const TileFunction* tiles = has_vnni() ? kTiles<VnniDot> : kTiles<Dot>;
   const int64_t first_panel = block.columns.first / kPanelWidth;
   const int64_t panels = ceil_div(columns, kPanelWidth);
   const auto step =
@@ -222,8 +220,8 @@ void multiply_block(const IntegerBlock& block) {
         prefetch(address_of(c + r * block.c_stride + panel * kPanelWidth));
         if (epilogue.residual) prefetch(address_of(epilogue.at(r, panel * kPanelWidth).residual));
       }
-      tiles[rows.count - 1](block.a + rows.first * b.quads * kQuad, b, first_panel + panel,
-                            sums + panel * kPanelWidth, ahead);
+      kTiles[rows.count - 1](block.a + rows.first * b.quads * kQuad, b, first_panel + panel,
+                             sums + panel * kPanelWidth, ahead);
     }
     for (int64_t r = 0; r < rows.count; ++r) {
       uint32_t* row = sums + r * kMostIntegerColumns;
@@ -231,14 +229,15 @@ void multiply_block(const IntegerBlock& block) {
       if (!block.scales) std::memcpy(c + r * block.c_stride, row, columns * sizeof(int32_t));
     }
     if (!block.scales) return;
-    gemm_kernels.apply_epilogue(epilogue, reinterpret_cast<const float*>(sums), kMostIntegerColumns, c,
-                                block.c_stride, rows.count, columns);
+    MG_PLAIN_ISA::gemm_kernels.apply_epilogue(epilogue, reinterpret_cast<const float*>(sums),
+                                              kMostIntegerColumns, c, block.c_stride, rows.count, columns);
   });
 }
 
 }  // namespace
 
-const IntegerGemmKernels integer_gemm_kernels = {kTakesSigned,    sizeof(Vec),  needs_spills, may_saturate,
-                                                 interleave_rows, center_panel, prepare_row,  multiply_block};
+const IntegerGemmKernels integer_gemm_kernels = {kTakesSigned, sizeof(Vec),     TileDot::kSaturates,
+                                                 may_saturate, interleave_rows, center_panel,
+                                                 prepare_row,  multiply_block};
 
 }  // namespace mg::cpu::MG_ISA

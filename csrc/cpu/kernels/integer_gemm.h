@@ -47,7 +47,7 @@ struct IntegerGemmKernels {
   // Whether the kernel reads a's bytes as signed.
   bool takes_signed;
   int64_t vector_bytes;
-  bool (*needs_spills)();
+  bool needs_spills;
   // Whether two neighbours in this vector of weights could saturate.
   bool (*may_saturate)(const int8_t* weights);
   // Makes a row of a panel from a panel's width of each of kQuad rows.
@@ -61,6 +61,6 @@ struct IntegerGemmKernels {
   void (*multiply_block)(const IntegerBlock& block);
 };
 
-MG_DECLARE_KERNELS(IntegerGemmKernels, integer_gemm_kernels)
+MG_DECLARE_KERNELS(IntegerGemmKernels, integer_gemm_kernels, avx_vnni, avx512_vnni, dotprod)
 
 }  // namespace mg::cpu

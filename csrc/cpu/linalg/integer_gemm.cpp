@@ -72,7 +72,7 @@ IntegerWeights::IntegerWeights(const IntegerMatrix& source, std::byte* memory, i
       integer_gemm_kernels().center_panel(panel, depth_, flip, &zero_points_[first], &column_sums_[first]);
     }
   });
-  if (integer_gemm_kernels().needs_spills()) move_spills();
+  if (integer_gemm_kernels().needs_spills) move_spills();
 }
 
 void IntegerWeights::move_spills() {

@@ -5,9 +5,11 @@
 #include <cstdio>
 #include <random>
 #include <stdexcept>
+#include <string_view>
 #include <thread>
 
 #include "check.h"
+#include "cpu/kernels/integer_gemm.h"
 #include "cpu/linalg/blas.h"
 #include "cpu/thread_pool.h"
 #include "vector_functions.h"
@@ -85,6 +87,13 @@ void check_thread_pool() {
   expect_close("exceptions", {static_cast<float>(caught)}, {kCallers * kRounds}, 0);
 }
 
+const char* integer_variant() {
+#define MG_NAME_IF_CHOSEN(variant, name) \
+  if (&name() == &variant::name) return #variant;
+  MG_EACH_VARIANT(MG_NAME_IF_CHOSEN, integer_gemm_kernels)
+  return "baseline";
+}
+
 }  // namespace
 
 double gelu(double x) { return x * std::erfc(-x / std::sqrt(2)) / 2; }
@@ -149,18 +158,22 @@ void Result::expect(const std::string& what, Doubles sums, double tolerance) con
 
 }  // namespace mg::cpu
 
-int main() {
+// With the argument `integers`, it checks only the integer products.
+int main(int count, char** arguments) {
   using namespace mg::cpu;  // NOLINT(google-build-using-namespace)
-  check_vector_functions();
-  check_thread_pool();
-  check_float_products();
-  check_products_after_fork();
-  check_quantized_products();
   check_integer_products();
-  check_attention();
-  check_convolutions();
-  check_elements();
-  std::printf("%s%s: %d checks, %d failures\n", isa_name(active_isa()),
+  if (count < 2 || std::string_view(arguments[1]) != "integers") {
+    check_vector_functions();
+    check_thread_pool();
+    check_float_products();
+    check_products_after_fork();
+    check_quantized_products();
+    check_attention();
+    check_convolutions();
+    check_elements();
+  }
+  std::printf("integer kernels: %s\n", integer_variant());
+  std::printf("%s%s: %d checks, %d failures\n", describe_features().c_str(),
               suits_blas(256, 256, 256) ? " with BLAS" : "", checks, failures);
   return failures == 0 ? 0 : 1;
 }
