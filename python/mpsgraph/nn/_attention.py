@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 
 from .._array.layout import concat, stack
-from .._core import ShapeError
+from .._core import ShapeError, UnsupportedError
 from .._graph import build, graph_for
 from .._ops import extent, extents
 from .._tensor import Operand, Tensor, is_true, refusal
@@ -71,3 +71,23 @@ def rotary_embedding(
     cosine, sine = (like(name, table, wide)[over_heads] for table in tables)
     y = rotate_pairs(wide, cosine, sine, is_true(interleaved))
     return with_shape(name, "the result, which the angles broadcast,", y, extents(given)).astype(given.dtype)
+
+
+def scaled_dot_product_attention(
+    query: Operand,
+    key: Operand,
+    value: Operand,
+    attn_mask: Operand | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """`softmax(scale * query @ key.mT + mask) @ value`, on [..., heads, length, features].
+
+    A bool mask says which keys a query may see, and a float mask is added. One that sees none gives zeros.
+    """
+    name = "scaled_dot_product_attention"
+    if is_true(dropout_p):
+        raise refusal(UnsupportedError, f"{name}: dropout is for training; dropout_p must be 0")
+    return build("attention", query, key, value, attn_mask, scale, is_causal, enable_gqa, True, name=name)

@@ -1,4 +1,4 @@
-"""Reading images at computed coordinates."""
+"""Resizing images, and reading them at computed coordinates."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from .. import _core
 from .._array.creation import ones_like
 from .._array.elementwise import add, floor, isnan, minimum, round, where
 from .._array.layout import moveaxis, take
-from .._core import ShapeError
-from .._graph import graph_for
+from .._core import Error, ShapeError
+from .._graph import build, graph_for
 from .._ops import extent, extents
-from .._tensor import Operand, Tensor, check_choice, is_true, refusal
-from ._checks import float_input, like, with_shape
+from .._tensor import Operand, Shape, Tensor, check_choice, is_true, refusal
+from ._checks import as_tensor, float_input, like, with_shape
 from ._extents import clamp, extent_tensor, positions, product, wide_float, widen
 
 # Along one axis: the index of an element to read, and its weight.
@@ -23,6 +23,16 @@ Tap = tuple[Tensor, Tensor]
 Placement = Callable[[Tensor, Tensor], Tensor]
 
 PADDING_MODES = ("zeros", "border", "reflection")
+# Each mode's kernel, and the number of spatial axes that it is for.
+_INTERPOLATIONS = {
+    "nearest": ("nearest", None),
+    "nearest-exact": ("nearest-exact", None),
+    "area": ("area", None),
+    "linear": ("linear", 1),
+    "bilinear": ("linear", 2),
+    "trilinear": ("linear", 3),
+    "bicubic": ("cubic", 2),
+}
 
 
 class Pixels:
@@ -159,3 +169,33 @@ def grid_sample(
         wide, places, normalized(aligned), mode.removeprefix("bi"), padding_mode, 0 if aligned else 0.5
     )
     return y.astype(x.dtype)
+
+
+def interpolate(
+    input: Operand,
+    size: Shape | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Tensor:
+    """Resizes the axes after [batch, channels] to `size`, which may hold tensors, or by `scale_factor`."""
+    x = as_tensor("interpolate", input)
+    count = x.ndim - 2
+    check_choice(mode, _INTERPOLATIONS, "interpolate: mode")
+    kernel, spatial_rank = _INTERPOLATIONS[mode]
+    if spatial_rank not in (None, count):
+        raise refusal(ShapeError, f"interpolate: {mode!r} needs {spatial_rank} spatial axes in {x!r}")
+    if spatial_rank is None and (align_corners is not None or is_true(antialias)):
+        raise refusal(Error, f"interpolate: align_corners and antialias do not apply to mode {mode!r}")
+    if (size is None) == (scale_factor is None):
+        raise refusal(Error, "interpolate: give either size or scale_factor")
+
+    def per_axis(value: object) -> object:
+        if value is None:
+            return ()
+        return value if isinstance(value, Sequence) or getattr(value, "ndim", None) else [value] * count
+
+    options = (kernel, align_corners, recompute_scale_factor, antialias)
+    return build("interpolate", x, per_axis(size), per_axis(scale_factor), *options)
