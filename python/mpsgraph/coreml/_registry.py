@@ -15,7 +15,7 @@ import numpy as np
 
 import mpsgraph as mg
 from mpsgraph import FormatError, UnsupportedError, _ops
-from mpsgraph._frontend.shapes import Extent
+from mpsgraph._frontend.shapes import Extent, item
 
 from ._program import Array, Block, DeclaredShape, Operation
 from ._values import as_array, as_tensor, literal_content
@@ -69,8 +69,7 @@ def _extents(value: Any) -> Extents:
     count = _ops.assume(_ops.extent(flat, 0), "the length of its list", _USUAL_LENGTHS)
     if count > 1024:
         raise UnsupportedError("must be short")
-    extents = [mg.astype(flat[i], mg.int64) for i in range(count)]
-    return [extent if (known := _ops.constant_value(extent)) is None else int(known) for extent in extents]
+    return [item(flat[i]) for i in range(count)]
 
 
 def _text(value: Any) -> str:
@@ -83,7 +82,7 @@ def _text(value: Any) -> str:
 _FORMS: dict[str, Callable[[Any], Any]] = {
     "Any": lambda value: value,
     "Array": as_array,
-    "Ints": lambda value: [int(item) for item in _integers(value)],
+    "Ints": lambda value: [int(number) for number in _integers(value)],
     "Extents": _extents,
     "Extent": lambda value: _single(_extents(value)),
     "int": lambda value: int(_single(_integers(value))),

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import mpsgraph as mg
 from mpsgraph import Tensor, _ops
-from mpsgraph._frontend.shapes import Extent, choice, is_float
+from mpsgraph._frontend.shapes import Extent, axis_of, choice, is_float
 
 from .._registry import Context, Extents, Ints, converts
 from .layout import is_known
@@ -115,7 +115,7 @@ def gather(
 ) -> Tensor:
     if batch_dims == 0:
         return mg.take(x, indices, axis=axis)
-    axis = range(x.ndim)[axis]
+    axis = axis_of(axis, x.ndim)
     gathered = mg.gather_nd(mg.moveaxis(x, axis, batch_dims), indices[..., None], batch_dims=batch_dims)
     skipped = range(axis - batch_dims)
     return mg.moveaxis(

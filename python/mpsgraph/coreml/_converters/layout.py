@@ -7,7 +7,7 @@ import math
 import mpsgraph as mg
 from mpsgraph import FormatError, Tensor, _ops
 from mpsgraph._frontend import sampling
-from mpsgraph._frontend.shapes import Extent, choice
+from mpsgraph._frontend.shapes import Extent, axis_of, choice
 
 from .._registry import Context, Extents, Ints, Tensors, Values, converts
 from .._values import as_array
@@ -70,7 +70,7 @@ def flatten2d(x: Tensor, axis: int = 1) -> Tensor:
 
 @converts()
 def expand_dims(x: Tensor, axes: Ints) -> Tensor:
-    for axis in sorted(range(x.ndim + len(axes))[axis] for axis in axes):
+    for axis in sorted(axis_of(axis, x.ndim + len(axes)) for axis in axes):
         x = mg.expand_dims(x, axis=axis)
     return x
 
@@ -83,7 +83,7 @@ def squeeze(context: Context, x: Tensor, axes: Ints | None = None) -> Tensor:
         for extent, stated in zip(_ops.extents(x), declared or x.shape, strict=True)
     ]
     # As in PyTorch, a listed axis stays when it is longer than 1.
-    listed = range(x.ndim) if axes is None else [range(x.ndim)[axis] for axis in axes]
+    listed = range(x.ndim) if axes is None else [axis_of(axis, x.ndim) for axis in axes]
     # The declared rank tells whether the program expects the unknown extents to be 1.
     rank_with_unknown = x.ndim - sum(is_known(extents[axis], 1) for axis in listed)
     expects_one = axes is not None if result is None else len(result) < rank_with_unknown
@@ -109,7 +109,7 @@ def concat(values: Tensors, axis: int, interleave: bool = False) -> Tensor:
         return mg.stack(values)
     if not interleave:
         return mg.concat(values, axis=axis)
-    axis = range(values[0].ndim)[axis]
+    axis = axis_of(axis, values[0].ndim)
     extents = _ops.extents(values[0])
     extents[axis] = extents[axis] * len(values)
     return mg.reshape(mg.stack(values, axis=axis + 1), extents)

@@ -8,7 +8,7 @@ from typing import Any
 
 import mpsgraph as mg
 from mpsgraph import Tensor, _ops
-from mpsgraph._frontend.shapes import Extent, is_float, wide_float
+from mpsgraph._frontend.shapes import Extent, axis_of, is_float, wide_float
 
 from .._program import Literal
 from .._registry import Context, Ints, Tensors, converts
@@ -112,7 +112,7 @@ def layer_norm(
     beta: Tensor | None = None,
     epsilon: float = 1e-5,
 ) -> Tensor:
-    normalized = tuple(range(x.ndim) if axes is None else sorted(range(x.ndim)[axis] for axis in axes))
+    normalized = tuple(range(x.ndim) if axes is None else sorted(axis_of(axis, x.ndim) for axis in axes))
     last = tuple(range(x.ndim - len(normalized), x.ndim))
     moved = x if normalized == last else mg.moveaxis(x, normalized, last)
     gamma, beta = (None if value is None else mg.astype(value, x.dtype) for value in (gamma, beta))
