@@ -28,7 +28,9 @@ class MetalCompiler final : public Compiler {
           .kernels = device_.kernels(),
           .upload =
               [&](const TensorData& constant) {
-                return weights_.get<TensorData>(constant, "resident", [&] { return upload(constant); });
+                // A kernel and a segment may know one weight under two shapes.
+                const TensorData flat = constant.reshaped({constant.count()});
+                return weights_.get<TensorData>(flat, "resident", [&] { return upload(flat); });
               },
           .scratch = [&](size_t slot, int64_t size) { return scratch(slot, size); },
       };
@@ -63,7 +65,6 @@ class MetalCompiler final : public Compiler {
       count_copy(constant.nbytes());
       constant.buffer->release_pages(constant.offset, constant.nbytes());
     }
-    weight->native = make_native_view(*weight, ViewForm::Buffer);
     return weight;
   }
 

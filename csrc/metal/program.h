@@ -20,7 +20,7 @@ class MetalProgram final : public Program {
   struct Supplies {
     id<MTLDevice> device;
     KernelLibrary& kernels;
-    // Gives a constant as a dense view of the device's memory.
+    // Gives a constant's elements as a vector in the device's memory.
     std::function<std::shared_ptr<const TensorData>(const TensorData& constant)> upload;
     // Gives memory of at least this size. Programs may share a slot's: one run's steps are encoded together,
     // and Metal orders the uses of a buffer.

@@ -27,9 +27,7 @@ MetalProgram::MetalProgram(const Graph& graph, const Supplies& supplies) {
     TensorData data = TensorData::dense(nullptr, view.dtype, view.shape);
     if (place.kind == Kind::Input || place.kind == Kind::Output) return {place, data};
     if (place.kind == Kind::Constant) {
-      const TensorData& weight = *weights_[place.position];
-      if (weight.shape == view.shape) return {place, weight};
-      data = weight.reshaped(view.shape);
+      data = weights_[place.position]->reshaped(view.shape);
     } else {
       data.buffer = scratch[place.position];
     }

@@ -178,6 +178,23 @@ with apple_standin.hardware({switch}=True):
     assert result.stderr.count("in place of its kernel write_slice") == result.stderr.count(reason) == 1
 
 
+@pytest.mark.parametrize("switch", ["no_shader_compiler", "faulty_shader_compiler"])
+def test_a_packed_product_without_its_kernel_warns_once_and_is_decomposed(standin, switch):
+    result = python(f"""
+import apple_standin, warnings
+from mpsgraph import _ops
+warnings.simplefilter("always")
+g, data = mg.Graph(), np.full((2, 16), 0x31, np.uint8)
+operands = [g.placeholder(("n", 32), "float32", "x"), data, *np.float32([1, 0, 0])]
+exe = g.compile(_ops.primitive("block_linear", operands, format="u4", block_size=32), device="metal")
+with apple_standin.hardware({switch}=True):
+    for x in (np.ones((1, 32), np.float32), np.ones((2, 32), np.float32)):
+        print(exe(x).tolist()[0], *(step.kind for step in exe.plan(dict(x=x))))
+""")
+    assert result.stdout == "[64.0, 64.0] segment\n" * 2
+    assert result.stderr.count("in place of its kernel block_linear") == 1
+
+
 def test_a_kernel_is_compiled_once_and_counted():
     result = python("""
 g = mg.Graph()

@@ -86,19 +86,19 @@ def test_integer_linear_is_exact_past_float32(left, right):
 @pytest.mark.parametrize("bits", [4, 8])
 @pytest.mark.parametrize("zero_point", [7, 7.5])
 def test_quantized_linear(standin, dtype, bits, zero_point):
-    levels = noise((5, 3, 16), np.uint8) >> (8 - bits)
+    levels = noise((50, 3, 16), np.uint8) >> (8 - bits)
     packed = levels if bits == 8 else levels[..., ::2] | levels[..., 1::2] << 4
     scales, zero_points = (
-        noise((5, 3), dtype, 1),
-        (zero_point + np.arange(15).reshape(5, 3) % 3).astype(dtype),
+        noise((50, 3), dtype, 1),
+        (zero_point + np.arange(150).reshape(50, 3) % 3).astype(dtype),
     )
-    x, bias = noise((2, 3, 40), dtype, 2), noise(5, dtype, 3)
-    weight = ((levels - wide(zero_points)[..., None]) * wide(scales)[..., None]).reshape(5, 48)[:, :40]
+    x, bias = noise((3, 3, 40), dtype, 2), noise(50, dtype, 3)
+    weight = ((levels - wide(zero_points)[..., None]) * wide(scales)[..., None]).reshape(50, 48)[:, :40]
     with standin.recording() as record:
         constants = [packed, scales, zero_points, bias]
         result = primitive("quantized_linear", x, constants=constants, bits=bits, block_size=16)
     assert_close(result, wide(x) @ weight.T + wide(bias), dtype)
-    if zero_point == 7 and np.dtype(dtype).name != "bfloat16":
+    if zero_point == 7:
         assert record.selectors[DEQUANTIZE] == 1
 
 

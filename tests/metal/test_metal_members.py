@@ -10,7 +10,7 @@ from metal_helpers import assert_same, compiled
 import mpsgraph as mg
 
 PAGE = (Path(__file__).parents[2] / "docs" / "metal.md").read_text()
-ROWS = re.findall(r"^\| `([\w:]+)` \| `(.+)` \| (\d+)(, else the next)? \|$", PAGE, re.MULTILINE)
+ROWS = re.findall(r"^\| `([\w:]+)` \| `(.+)` \| (\d+) \|$", PAGE, re.MULTILINE)
 HEADERS = Path(__file__).parents[1] / "apple" / "sdk"
 VALUES = np.arange(6, dtype=np.float32).reshape(2, 3)
 
@@ -75,7 +75,8 @@ def test_a_member_means_the_same_on_the_cpu(row):
 @pytest.mark.parametrize("macos", [15, 26, 27])
 @pytest.mark.parametrize("index", range(len(ROWS)), ids=lambda index: ROWS[index][0])
 def test_a_member_is_called_on_metal(standin, objects, index, macos, readings):
-    selector, expression, since, has_equivalent = ROWS[index]
+    selector, expression, since = ROWS[index]
+    has_equivalent = selector == "reshapeWithSourceArray:shape:"  # which is the next row
     names = Names("metal", objects)
     if "mtl_tensor" in expression:
         names["mtl_tensor"] = objects.mtl_tensor(VALUES)

@@ -5,11 +5,17 @@ import pytest
 from metal_helpers import INTEGERS, assert_close, assert_same, noise, primitive, run
 
 import mpsgraph as mg
+from mpsgraph import _ops
 
 pytestmark = pytest.mark.usefixtures("at_its_worst")
 
 MOVABLE = [bool, np.uint8, np.int16, np.int32, np.uint32, np.int64, np.uint64, np.float16, np.float32]
 COMBINERS = {"add": np.add, "multiply": np.multiply, "minimum": np.minimum, "maximum": np.maximum}
+
+
+def scatter_into_constant(x, *fed):
+    """MPSGraph does this one, as our kernel only updates a feed."""
+    return run(lambda *inputs: _ops.primitive("scatter", [x, *inputs], mode="set"), *fed)
 
 
 @pytest.mark.parametrize("dtype", MOVABLE)
@@ -26,11 +32,12 @@ def test_scatter_keeps_every_bit(dtype):
     expected = x.copy()
     expected[indices] = updates
     assert_same(primitive("scatter", x, indices, updates, mode="set"), expected)
+    assert_same(scatter_into_constant(x, indices, updates), expected)
 
 
 def test_scatter_sets_one_whole_value_of_several():
     updates = noise(9, np.int64)
-    result = primitive("scatter", np.zeros(2, np.int64), np.ones(9, np.int64), updates, mode="set")
+    result = scatter_into_constant(np.zeros(2, np.int64), np.ones(9, np.int64), updates)
     assert result[0] == 0
     assert result[1] in updates
 

@@ -81,7 +81,6 @@ class Lowering {
   }
 
   GraphTensor elementwise(const Node& node) {
-    if (GraphTensor weight = dequantize(node)) return weight;
     GraphTensor x = operand(node, 0);
     if (node.op == Op::Cast) return x;
     if (node.op == Op::Bitcast) return reinterpret(x, to_mps(node.attrs.dtype()));
@@ -94,31 +93,6 @@ class Lowering {
     const DType dtype = source_.dtype(node.operands[0]);
     return node.operands.size() == 1 ? lower_unary(graph_, node.op, dtype, x)
                                      : lower_binary(graph_, node.op, dtype, x, operand(node, 1));
-  }
-
-  // Nil unless the node is (cast(bytes) - cast(zero_points)) * scales, on [rows, blocks, block] with one zero
-  // point and scale for each block.
-  GraphTensor dequantize(const Node& node) {
-    const Node* centred =
-        node.op == Op::Multiply ? source_.producer(node.operands[0], Op::Subtract) : nullptr;
-    if (!centred) return nil;
-    const Node* bytes = source_.producer(centred->operands[0], Op::Cast);
-    const Node* zero_points = source_.producer(centred->operands[1], Op::Cast);
-    const Shape shape = source_.shape(node.result());
-    const DType dtype = source_.dtype(node.result());
-    if (!bytes || !zero_points || shape.size() != 3) return nil;
-    const Dims per_block{shape[0], shape[1], 1};
-    if ((dtype != DType::Float32 && dtype != DType::Float16) ||
-        source_.type(bytes->operands[0]) != TensorType{DType::UInt8, to_dims(shape)} ||
-        source_.type(zero_points->operands[0]) != TensorType{DType::UInt8, per_block} ||
-        source_.type(node.operands[1]).dims != per_block) {
-      return nil;
-    }
-    return [graph_ dequantizeTensor:reshape(operand(*bytes, 0), {shape[0], shape[1] * shape[2]})
-                        scaleTensor:reshape(operand(node, 1), {shape[0], shape[1]})
-                    zeroPointTensor:reshape(operand(*zero_points, 0), {shape[0], shape[1]})
-                           dataType:to_mps(dtype)
-                               name:nil];
   }
 
   GraphTensor layout(const Node& node) {
@@ -265,6 +239,12 @@ class Lowering {
         return [graph_ maxPooling2DWithSourceTensor:x descriptor:pooling_descriptor(node) name:nil];
       case Op::Softmax:
         return [graph_ softMaxWithTensor:x axis:node.attrs.integer(Attr::Axis) name:nil];
+      case Op::Dequantize:
+        return [graph_ dequantizeTensor:x
+                            scaleTensor:operand(node, 1)
+                        zeroPointTensor:operand(node, 2)
+                               dataType:to_mps(node.attrs.dtype())
+                                   name:nil];
       case Op::LayerNorm:
         return layer_norm(node, x);
       default:

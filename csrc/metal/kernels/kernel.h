@@ -37,6 +37,7 @@ struct NodeKernel {
 std::optional<NodeKernel> kernel_for(const Graph& graph, const Node& node);
 
 // The families that it chooses from.
+std::optional<NodeKernel> block_linear_kernel(const Graph& graph, const Node& node);
 std::optional<NodeKernel> update_kernel(const Graph& graph, const Node& node);
 
 // What every source starts with.

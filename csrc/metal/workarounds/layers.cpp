@@ -71,26 +71,6 @@ ValueId attend_in_groups(Rewriter& r, const Node& node, ValueId mask) {
   return r.reshape(result, r.shape(node.result()));
 }
 
-// One 2-D product per tile of output features, then the bias. Above rank 2, the bias has gone missing and
-// half precision has varied between runs. `weight(begin, end)` gives those features' [K, end - begin].
-template <class Weight>
-ValueId project(Rewriter& r, const Node& node, ValueId bias, Weight weight) {
-  const Shape shape = r.shape(node.result());
-  const ValueId rows = r.reshape(node.operands[0], as_rows(r.shape(node.operands[0])));
-  ValueId result = r.concat_tiles(1, shape.back(), kMaxMatrixExtent, [&](int64_t begin, int64_t end) {
-    return r.add(Op::MatMul, {rows, weight(begin, end)});
-  });
-  if (bias != kNoValue) result = r.add(Op::Add, {result, bias});
-  return r.reshape(result, shape);
-}
-
-ValueId unpack_nibbles(Rewriter& r, ValueId packed) {
-  const Shape shape = r.shape(packed);
-  packed = r.reshape(packed, {shape[0], shape[1] * shape[2], 1});
-  const ValueId pairs = r.concat({r.with(Op::And, packed, 15), r.with(Op::ShiftRight, packed, 4)}, 2);
-  return r.reshape(pairs, {shape[0], shape[1], 2 * shape[2]});
-}
-
 bool comes_from_softmax(const Graph& graph, ValueId x) {
   const Node* node = graph.producer(x);
   while (node && (is_view(graph, *node) || node->op == Op::Cast)) node = graph.producer(node->operands[0]);
@@ -126,7 +106,7 @@ ValueId add_safeguards(Graph& graph, const Node& node) {
 
 // For attention that was written out in some way that is not recognised as the fused op.
 ValueId keep_softmax_unfused(Rewriter& r, const Node& node) {
-  if (node.op != Op::MatMul && node.op != Op::Linear && node.op != Op::QuantizedLinear) return kNoValue;
+  if (node.op != Op::MatMul && node.op != Op::Linear) return kNoValue;
   ValueIds operands = node.operands;
   // YOLO's attention has its softmax on the right, and has aborted MPSGraph's compiler on macOS 26.
   const std::array weighs{comes_from_softmax(r.graph, operands[0]), comes_from_softmax(r.graph, operands[1])};
@@ -161,32 +141,20 @@ ValueId expand_attention(Rewriter& r, const Node& node) {
   return r.select(blind, zero, attend_in_groups(r, node, r.select(blind, zero, mask)));
 }
 
+// One 2-D product per tile of output features, then the bias. Above rank 2, the bias has gone missing and
+// half precision has varied between runs.
 ValueId expand_linear(Rewriter& r, const Node& node) {
   if (node.op != Op::Linear) return kNoValue;
+  const Shape shape = r.shape(node.result());
+  const ValueId rows = r.reshape(node.operands[0], as_rows(r.shape(node.operands[0])));
   const ValueId weight = node.operands[1];
-  return project(r, node, optional_operand(node, 2), [&](int64_t begin, int64_t end) {
-    return node.attrs.flag(Attr::Transposed) ? r.swap_last_axes(r.slice(weight, 0, begin, end))
-                                             : r.slice(weight, 1, begin, end);
+  ValueId result = r.concat_tiles(1, shape.back(), kMaxMatrixExtent, [&](int64_t begin, int64_t end) {
+    return r.add(Op::MatMul,
+                 {rows, node.attrs.flag(Attr::Transposed) ? r.swap_last_axes(r.slice(weight, 0, begin, end))
+                                                          : r.slice(weight, 1, begin, end)});
   });
-}
-
-// The lowering knows (cast(bytes) - cast(bytes)) * scales as MPSGraph's dequantise.
-ValueId expand_quantized_linear(Rewriter& r, const Node& node) {
-  if (node.op != Op::QuantizedLinear) return kNoValue;
-  const DType dtype = r.dtype(node.result());
-  const int64_t blocks = r.shape(node.operands[1])[1];
-  return project(r, node, optional_operand(node, 4), [&](int64_t begin, int64_t end) {
-    const auto per_block = [&](size_t operand) {
-      return r.reshape(r.slice(node.operands[operand], 0, begin, end), {end - begin, blocks, 1});
-    };
-    ValueId bytes = r.slice(node.operands[1], 0, begin, end);
-    if (node.attrs.integer(Attr::Bits) == 4) bytes = unpack_nibbles(r, bytes);
-    const ValueId zero_points = r.cast(per_block(3), DType::UInt8);
-    ValueId weight = r.add(Op::Subtract, {r.cast(bytes, dtype), r.cast(zero_points, dtype)});
-    weight = r.add(Op::Multiply, {weight, per_block(2)});
-    weight = r.reshape(weight, {end - begin, blocks * node.attrs.integer(Attr::BlockSize)});
-    return r.swap_last_axes(r.slice(weight, 1, 0, r.shape(node.operands[0]).back()));
-  });
+  if (const ValueId bias = node.operand("bias"); bias != kNoValue) result = r.add(Op::Add, {result, bias});
+  return r.reshape(result, shape);
 }
 
 // MPSGraph aborts on an integer matrix product, but short float32 ones are exact.

@@ -11,8 +11,12 @@ ValueId add_safeguards(Graph& graph, const Node& node);
 ValueId keep_softmax_unfused(Rewriter& r, const Node& node);
 ValueId expand_attention(Rewriter& r, const Node& node);
 ValueId expand_linear(Rewriter& r, const Node& node);
-ValueId expand_quantized_linear(Rewriter& r, const Node& node);
 ValueId expand_integer_linear(Rewriter& r, const Node& node);
+
+// packed_weights.cpp
+// Runs first. Of the ops on packed weights, it leaves only each `dequantize` that suits MPSGraph's.
+Graph expand_packed_weights(Graph graph);
+ValueId dequantize_whole_bytes(Rewriter& r, const Node& node);
 
 // windows.cpp
 ValueId pool_in_two_dimensions(Rewriter& r, const Node& node);

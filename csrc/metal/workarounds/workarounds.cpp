@@ -1,10 +1,8 @@
 #include "metal/workarounds/workarounds.h"
 
 #include <array>
-#include <cmath>
 #include <unordered_set>
 
-#include "base/element.h"
 #include "base/error.h"
 #include "ir/rewrite.h"
 #include "metal/workarounds/rules.h"
@@ -17,7 +15,7 @@ constexpr std::array kWorkarounds = {
     keep_softmax_unfused,
     expand_attention,
     expand_linear,
-    expand_quantized_linear,
+    dequantize_whole_bytes,
     expand_integer_linear,
     pool_in_two_dimensions,
     lift_convolution,
@@ -93,16 +91,6 @@ std::string why_window_unfit(const Graph& graph, const Node& node) {
   return {};
 }
 
-bool holds_only_bytes(const TensorData* constant) {
-  if (!constant) return false;
-  const int64_t count = constant->count();
-  for (int64_t i = 0; i < count; ++i) {
-    const double value = load_double(constant->dtype, constant->address() + i * itemsize(constant->dtype));
-    if (value < 0 || value > 255 || value != std::floor(value)) return false;
-  }
-  return true;
-}
-
 bool follows_strides(const Node& node) {
   return info(node.op).kind == OpKind::Elementwise || node.attrs.find(Attr::KeepDims) != nullptr;
 }
@@ -141,10 +129,9 @@ bool has_fused(const Graph& graph, const Node& node) {
   switch (node.op) {
     case Op::Softmax:
       return element_count(graph.shape(node.result())) <= kMaxSoftmaxElements;
+    case Op::Dequantize:
+    case Op::BlockLinear:
     case Op::QuantizedLinear:
-      // MPSGraph's zero points have the weight's dtype, and nothing ships a dequantisation to bfloat16.
-      return graph.dtype(node.result()) != DType::BFloat16 &&
-             holds_only_bytes(graph.constant(node.operands[3]));
     case Op::LayerNorm:
     case Op::Linear:
     case Op::Attention:
@@ -156,9 +143,9 @@ bool has_fused(const Graph& graph, const Node& node) {
 }
 
 Graph apply_workarounds(const Graph& graph) {
-  Graph result = rewrite(rewrite(graph, add_safeguards), [](Graph& target, const Node& node) {
-    return Rewriter(target, kWorkarounds).apply(node);
-  });
+  Graph result =
+      rewrite(expand_packed_weights(rewrite(graph, add_safeguards)),
+              [](Graph& target, const Node& node) { return Rewriter(target, kWorkarounds).apply(node); });
   compute_each_output(result);
   for (const Node& node : result.nodes()) {
     if (const std::string reason = why_unsupported(result, node); !reason.empty()) {

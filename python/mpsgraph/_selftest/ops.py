@@ -152,17 +152,24 @@ def _layers(dtype: np.dtype[Any]) -> Iterator[_Use]:
     yield _use("integer_linear", noise((2, 600), dtype), constants=parts)
 
 
+def packed_parts(format: str, dtype: np.dtype[Any], rows: int, columns: int) -> tuple[list[Array], int]:
+    """The data, scales, zero points and biases of a packed weight, and its block size."""
+    elements, size = _core.block_formats()[format]
+    block = max(elements, 32)
+    # Clearing these bits keeps the floats among the bytes finite and small.
+    data = noise((rows, columns // elements * size), np.uint8) & 0xB3
+    if format == "gguf:mxfp4":
+        data[:, ::size] = 120
+    blocks = (rows, columns // block)
+    scales, zero_points = noise(blocks, seed=1) / 256, noise(blocks, np.uint8, 2) >> 5
+    return [data, scales.astype(dtype), zero_points, noise(blocks, dtype, 3) / 8], block
+
+
 def _packed(dtype: np.dtype[Any]) -> Iterator[_Use]:
-    for format, (elements, size) in _core.block_formats().items():
+    for format, (elements, _) in _core.block_formats().items():
         if dtype not in _FLOATS or (dtype != np.float32 and format not in ("u4", "gguf:q4_k")):
             continue
-        block = max(elements, 32)
-        # Clearing these bits keeps the floats among the bytes finite and small.
-        data = noise((6, 2 * block // elements * size), np.uint8) & 0xB3
-        if format == "gguf:mxfp4":
-            data[:, ::size] = 120
-        scales, zero_points = noise((6, 2), seed=1) / 256, noise((6, 2), np.uint8, 2) >> 5
-        parts = [data, scales.astype(dtype), zero_points, noise((6, 2), dtype, 3) / 8]
+        parts, block = packed_parts(format, dtype, 6, 2 * max(elements, 32))
         yield _use("dequantize", *parts, format=format, block_size=block, dtype=mg.dtype(dtype))
         for rows in (1, 40):
             x = (noise((rows, 2 * block)) / 16).astype(dtype)

@@ -1,0 +1,120 @@
+// Packed weights inside a segment, which expands them on every run.
+#include <array>
+#include <cmath>
+
+#include "base/element.h"
+#include "base/error.h"
+#include "ir/decompose.h"
+#include "ir/rewrite.h"
+#include "metal/workarounds/rules.h"
+#include "passes/simplify.h"
+
+namespace mg::metal {
+namespace {
+
+// MPSGraph is not known to take other blocks than multiples of this.
+constexpr int64_t kBlockMultiple = 16;
+
+bool holds_only_bytes(const TensorData* constant) {
+  if (!constant) return false;
+  const int64_t count = constant->count();
+  for (int64_t i = 0; i < count; ++i) {
+    const double value = load_double(constant->dtype, constant->address() + i * itemsize(constant->dtype));
+    if (value < 0 || value > 255 || value != std::floor(value)) return false;
+  }
+  return true;
+}
+
+// MPSGraph's dequantisation takes plain codes, and zero points of the same dtype.
+bool suits_mpsgraph(const Graph& graph, const Node& node) {
+  const std::string& format = node.attrs.text(Attr::Format);
+  const ValueId zero_points = node.operand("zero_points");
+  return (format == "u4" || format == "u8") && node.attrs.integer(Attr::BlockSize) % kBlockMultiple == 0 &&
+         (graph.dtype(zero_points) == DType::UInt8 || holds_only_bytes(graph.constant(zero_points)));
+}
+
+ValueId dequantize(Rewriter& r, ValueIds operands, const std::string& format, int64_t block_size,
+                   DType dtype) {
+  return r.add(Op::Dequantize, std::move(operands),
+               {{Attr::Format, format}, {Attr::BlockSize, block_size}, {Attr::DType, dtype}});
+}
+
+// Each tile of output features is cut from the packed rows, so a large weight is never whole once expanded.
+ValueId expand_in_tiles(Rewriter& r, const Node& node) {
+  if (node.op != Op::BlockLinear && node.op != Op::QuantizedLinear) return kNoValue;
+  const bool is_block = node.op == Op::BlockLinear;
+  const std::string format =
+      is_block ? node.attrs.text(Attr::Format) : str('u', node.attrs.integer(Attr::Bits));
+  const ValueId x = node.operand("x");
+  const ValueId bias = node.operand("bias");
+  const Shape shape = r.shape(node.result());
+  return r.concat_tiles(shape.size() - 1, shape.back(), kMaxMatrixExtent, [&](int64_t begin, int64_t end) {
+    const auto tile = [&](ValueId all) { return r.graph.rank(all) == 0 ? all : r.slice(all, 0, begin, end); };
+    const ValueId data = tile(node.operand(is_block ? "data" : "weight"));
+    const ValueId weight =
+        dequantize(r,
+                   {r.reshape(data, {end - begin, element_count(r.shape(data)) / (end - begin)}),
+                    tile(node.operand("scales")), tile(node.operand("zero_points")),
+                    is_block ? tile(node.operand("biases")) : r.real(x, 0)},
+                   format, node.attrs.integer(Attr::BlockSize), r.dtype(x));
+    ValueIds operands{x, r.slice(weight, 1, 0, r.shape(x).back())};
+    if (bias != kNoValue) operands.push_back(tile(bias));
+    return r.add(Op::Linear, operands, {{Attr::Transposed, true}});
+  });
+}
+
+ValueId decode_with_primitives(Rewriter& r, const Node& node) {
+  return node.op != Op::Dequantize || suits_mpsgraph(r.graph, node) ? kNoValue : decompose(r.graph, node);
+}
+
+ValueId unpack_nibbles(Rewriter& r, ValueId packed) {
+  const Shape shape = r.shape(packed);
+  packed = r.reshape(packed, {shape[0], shape[1], 1});
+  const ValueId pairs = r.concat({r.with(Op::And, packed, 15), r.with(Op::ShiftRight, packed, 4)}, 2);
+  return r.reshape(pairs, {shape[0], 2 * shape[1]});
+}
+
+}  // namespace
+
+Graph expand_packed_weights(Graph graph) {
+  const auto is_packed = [](const Node& node) {
+    return node.op == Op::Dequantize || node.op == Op::BlockLinear || node.op == Op::QuantizedLinear;
+  };
+  if (std::none_of(graph.nodes().begin(), graph.nodes().end(), is_packed)) return graph;
+  static constexpr std::array kRules = {expand_in_tiles, decode_with_primitives};
+  const Rule rule = [](Graph& target, const Node& node) { return Rewriter(target, kRules).apply(node); };
+  return simplify(rewrite(graph, rule), Folding::Small);
+}
+
+// Leaves the lowering a matrix of bytes, with a scale in the result's dtype and a byte of zero point for each
+// block, and no bias. Nothing ships a dequantisation to bfloat16.
+ValueId dequantize_whole_bytes(Rewriter& r, const Node& node) {
+  if (node.op != Op::Dequantize) return kNoValue;
+  const DType dtype = r.dtype(node.result());
+  const Shape rows = as_rows(r.shape(node.result()));
+  const int64_t block_size = node.attrs.integer(Attr::BlockSize);
+  const Shape blocks{rows[0], rows[1] / block_size};
+  const auto per_block = [&](const char* name, DType type) {
+    const ValueId given = r.cast(node.operand(name), type);
+    return r.pack(r.graph.rank(given) == 0 ? r.broadcast(given, blocks) : r.reshape(given, blocks),
+                  {Op::Broadcast});
+  };
+  ValueId bytes = r.reshape(node.operand("data"), as_rows(r.shape(node.operand("data"))));
+  if (node.attrs.text(Attr::Format) == "u4") bytes = unpack_nibbles(r, bytes);
+
+  // Half precision will do only where the result is still rounded once.
+  const bool has_biases = r.graph.scalar(node.operand("biases")) != 0;
+  const bool stays_half = dtype == DType::Float16 && r.dtype(node.operand("scales")) == dtype && !has_biases;
+  const DType computed = stays_half ? dtype : DType::Float32;
+  ValueId values = dequantize(r,
+                              {bytes, per_block("scales", computed), per_block("zero_points", DType::UInt8),
+                               r.graph.add_scalar(computed, 0)},
+                              "u8", block_size, computed);
+  if (has_biases) {
+    values = r.add(Op::Add, {r.reshape(values, {blocks[0], blocks[1], block_size}),
+                             r.reshape(per_block("biases", computed), {blocks[0], blocks[1], 1})});
+  }
+  return r.reshape(r.cast(values, dtype), r.shape(node.result()));
+}
+
+}  // namespace mg::metal
