@@ -1,4 +1,4 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's examples run, as do those of the first release, and its links lead somewhere."""
 
 import os
 import re
@@ -16,10 +16,23 @@ import mpsgraph as mg
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RELEASED_PAGES = sorted((ROOT / "tests/released/manual").glob("*.md"))
 
 
 def examples(page, language="python"):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def each_version(*languages, names=None):
+    """Runs a test on each page with such examples, and on its released version where those differ."""
+    distinct = {}
+    for page in PAGES + RELEASED_PAGES:
+        blocks = tuple(block for language in languages for block in examples(page, language))
+        if blocks and (names is None or page.name in names):
+            distinct.setdefault(blocks, page)
+    return pytest.mark.parametrize(
+        "page", [*distinct.values()], ids=lambda page: "released-" * (page in RELEASED_PAGES) + page.name
+    )
 
 
 def shell_lines(page):
@@ -45,7 +58,7 @@ def anchors(page):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+@each_version("python")
 def test_examples_run_in_order(page, tmp_path):
     script = tmp_path / "examples.py"
     script.write_text("\n".join(examples(page)))
@@ -54,7 +67,8 @@ def test_examples_run_in_order(page, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_command_line_examples(tmp_path):
+@each_version("sh", names=["cli.md"])
+def test_the_command_line_examples(page, tmp_path):
     import onnx
 
     model = """<ir_version: 10, opset_import: ["": 21]>
@@ -64,7 +78,7 @@ def test_the_command_line_examples(tmp_path):
     onnx.save(onnx.parser.parse_model(model), tmp_path / "model.onnx")
     np.save(tmp_path / "ids.npy", [[7, 8]])
     np.save(tmp_path / "mask.npy", [[1, 0]])
-    for line in shell_lines(ROOT / "docs/cli.md"):
+    for line in shell_lines(page):
         if line == "mpsgraph selftest --device metal":
             line += " --only 'op/add/*'"  # the whole of it has a test of its own
         if mg.default_device().name != "metal":
@@ -77,8 +91,8 @@ def test_the_command_line_examples(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_cpp_examples(tmp_path):
-    page = ROOT / "docs/cpp.md"
+@each_version("cmake", "cpp", "sh", names=["cpp.md"])
+def test_the_cpp_examples(page, tmp_path):
     build_the_example, _ = examples(page, "sh")
     shell(build_the_example, tmp_path)
     (tmp_path / "app").mkdir()
@@ -89,7 +103,7 @@ def test_the_cpp_examples(tmp_path):
     shell(f"{configure}; cmake --build app/build; app/build/app", tmp_path)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@each_version("sh")
 def test_commands_name_files_and_options_that_exist(page):
     """Also for those that set up an environment or run a benchmark, which no test can wait for."""
     for line in shell_lines(page):
@@ -101,8 +115,8 @@ def test_commands_name_files_and_options_that_exist(page):
             assert [word for word in words if word.startswith("--") and word not in source] == []
 
 
-def test_the_text_that_is_shown_is_what_dump_gives():
-    page = ROOT / "docs/formats.md"
+@each_version("python", "mlir", names=["formats.md"])
+def test_the_text_that_is_shown_is_what_dump_gives(page):
     namespace = {}
     exec(examples(page)[0], namespace)
     assert examples(page, "mlir") == [namespace["g"].dump()]
@@ -114,8 +128,8 @@ def test_the_converter_that_is_shown_is_the_real_one():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", ["metal.md", "metal-checks.md"])
-def test_the_metal_fragments(name, monkeypatch):
+@each_version("py", names=["metal.md", "metal-checks.md"])
+def test_the_metal_fragments(page, monkeypatch):
     if "STANDIN_LIBRARY" not in os.environ:
         pytest.skip("needs scripts/standin")
     import apple_standin
@@ -131,9 +145,9 @@ def test_the_metal_fragments(name, monkeypatch):
     exe = graph.compile(graph.placeholder((None, None, 4), mg.uint8, "x")[:1, :1] + 1, device="metal")
     feeds = {"x": np.ones((2, 2, 4), np.uint8)}
     given = {"device": device, "encoder": encoder, "exe": exe, "feeds": feeds}
-    for fragment in examples(ROOT / "docs" / name, "py"):
+    for fragment in examples(page, "py"):
         exec(fragment, {"mg": mg, "apple_standin": apple_standin, **given})
-    assert seen == [2] * (name == "metal.md")
+    assert seen == [2] * (page.name == "metal.md")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
