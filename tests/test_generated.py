@@ -1,30 +1,71 @@
 """What scripts/generate writes is current, and Python's calls fit the declarations that it reads."""
 
 import ast
+import functools
+import inspect
+import pkgutil
+import re
 import runpy
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
+from generators import api_reference, cpp_functions, declarations, docstrings, op_reference
 from mpsgraph import _core
+from released.public_names import python_names
 
 ROOT = Path(__file__).parents[1]
-generate = SimpleNamespace(**runpy.run_path(str(ROOT / "scripts" / "generate")))
-FUNCTIONS = {function.name: function for function in generate.declarations()}
+FUNCTIONS = {function.name: function for function in declarations.declarations()}
 # Helpers that take a builder function's name, and how many arguments they go on to pass.
 FORWARDERS = {"_unary": 1, "_binary": 2, "_operator": 2, "_operators": 2}
 
 
 def test_the_generated_files_are_current():
-    stale = [name for name, text in generate.outputs().items() if (ROOT / name).read_text() != text]
+    outputs = runpy.run_path(str(ROOT / "scripts" / "generate"))["outputs"]()
+    stale = [name for name, text in outputs.items() if (ROOT / name).read_text() != text]
     assert stale == [], "run scripts/generate"
 
 
 def test_the_reference_reads_the_op_table_as_the_compiler_does():
-    read = [(kind.lower(), row[0], row[3], row[4]) for kind, row in generate.primitive_rows()]
+    read = [(kind.lower(), row[0], row[3], row[4]) for kind, row in op_reference.primitive_rows()]
     table = _core.op_table()
     assert read == [(kind, f"`{name}`", ", ".join(attrs), meaning) for name, kind, _, attrs, meaning in table]
+
+
+def test_help_shows_the_docstrings_of_the_stub():
+    written = dict(docstrings.stub_docstrings())
+    assert len(written) > 60
+    shown = {name: functools.reduce(getattr, name.split("."), _core).__doc__ for name in written}
+    # pybind11 puts a signature first.
+    assert [name for name, text in written.items() if not (shown[name] or "").strip().endswith(text)] == []
+
+
+def test_every_public_name_is_in_a_reference_and_has_a_docstring():
+    """The generator reads the sources. This asks the package itself."""
+    api, ops = ((ROOT / "docs" / page).read_text() for page in ("api.md", "ops.md"))
+    entries = {part.partition("`")[0]: part for part in re.split(r"^#+ `", api, flags=re.MULTILINE)}
+    missing, undocumented = [], []
+    for path, _ in python_names():
+        owner, _, name = path.replace("mpsgraph", "mg", 1).rpartition(".")
+        value = pkgutil.resolve_name(path)
+        if name.startswith("_") or inspect.ismodule(value):
+            continue
+        is_op = owner in ("mg", "mg.nn") and f"| `{name}(" in ops
+        is_member = re.search(rf"[`. ]{name}[`(]", entries.get(owner, ""))
+        if not (is_op or is_member or f"`{owner}.{name}`" in api):
+            missing.append(path)
+        if (callable(value) or isinstance(value, property)) and not value.__doc__:
+            undocumented.append(path)
+    assert missing == [] and undocumented == []
+
+
+@pytest.mark.parametrize(
+    ("source", "name"),
+    [("def f(): ...", "f"), ("class f: ...", "f"), ("class f:\n 'A class.'\n def g(self): ...", "f.g")],
+)
+def test_a_public_name_without_a_docstring_is_refused(source, name):
+    with pytest.raises(SystemExit, match=f"^{name} is public, and needs a docstring"):
+        list(api_reference.entry("f", ast.parse(source).body[0]))
 
 
 def builder_calls(source):
@@ -74,7 +115,9 @@ def test_a_wrong_call_is_found(source, expected):
 
 def test_a_declaration_that_cannot_be_generated_is_refused():
     with pytest.raises(SystemExit, match="cannot read"):
-        list(generate.parse_header("MG_PUBLIC void reset(Tensor x);\n", "mpsgraph"))
-    functions = list(generate.parse_header("MG_PUBLIC Tensor pick(Tensor x, const Index& i);\n", "mpsgraph"))
+        list(declarations.parse_header("MG_PUBLIC void reset(Tensor x);\n", "mpsgraph"))
+    functions = list(
+        declarations.parse_header("MG_PUBLIC Tensor pick(Tensor x, const Index& i);\n", "mpsgraph")
+    )
     with pytest.raises(SystemExit, match="pick: `const Index&` has no public form"):
-        generate.public_header(functions)
+        cpp_functions.public_header(functions)

@@ -1,6 +1,7 @@
 // Python's `CommandBuffer`, `ComputeEncoder` and `NDArrayIdentity`.
 #include <algorithm>
 
+#include "bindings/docstrings.h"
 #include "bindings/interop.h"
 #include "runtime/identity.h"
 
@@ -104,28 +105,24 @@ CommandsPtr command_buffer_from_python(py::handle object) {
 void bind_commands(py::module_& module) {
   const py::none none;
   const py::call_guard<GilRelease> without_gil;
-  py::class_<ComputeEncoder> encoder(module, "ComputeEncoder", py::is_final(),
-                                     "Encodes reshapes on its command buffer, until that is committed.");
-  py::class_<CommandBuffer, CommandsPtr> commands(
-      module, "CommandBuffer", py::is_final(),
-      "Work that runs in order once it is committed. As a context manager it commits and waits, and an "
-      "exception inside discards the work.");
-  py::class_<Identity> identity(module, "NDArrayIdentity", py::is_final(),
-                                "Reshapes as MPSNDArrayIdentity does, on any device.");
+  py::class_<ComputeEncoder> encoder(module, "ComputeEncoder", py::is_final(), doc::kComputeEncoder);
+  py::class_<CommandBuffer, CommandsPtr> commands(module, "CommandBuffer", py::is_final(),
+                                                  doc::kCommandBuffer);
+  py::class_<Identity> identity(module, "NDArrayIdentity", py::is_final(), doc::kNDArrayIdentity);
   for (const py::handle type : {py::handle(encoder), py::handle(commands), py::handle(identity)})
     type.attr("__module__") = "mpsgraph";
 
   commands
       .def_property_readonly(
-          "device", +[](const CommandBuffer& self) { return device_to_python(self.device()); })
+          "device", +[](const CommandBuffer& self) { return device_to_python(self.device()); },
+          doc::kCommandBufferDevice)
       .def(
-          "compute_encoder", +[](py::handle self) { return ComputeEncoder{open_command_buffer(self)}; })
+          "compute_encoder", +[](py::handle self) { return ComputeEncoder{open_command_buffer(self)}; },
+          doc::kCommandBufferComputeEncoder)
       .def(
-          "commit", +[](CommandBuffer& self) { self.commit(); }, without_gil,
-          "Starts the work. Its errors come from `wait`.")
+          "commit", +[](CommandBuffer& self) { self.commit(); }, without_gil, doc::kCommandBufferCommit)
       .def(
-          "wait", +[](CommandBuffer& self) { self.wait(); }, without_gil,
-          "Waits for committed work, and raises its first error.")
+          "wait", +[](CommandBuffer& self) { self.wait(); }, without_gil, doc::kCommandBufferWait)
       .def("__enter__", open_command_buffer)
       .def("__exit__", leave_block);
 
@@ -134,23 +131,18 @@ void bind_commands(py::module_& module) {
       [](py::handle self, bool metal4) {
         return std::make_shared<CommandBuffer>(device_from_python(self), metal4);
       },
-      py::name("command_buffer"), py::is_method(device), arg("metal4") = false,
-      "A new command buffer. `metal4` needs macOS 27 and a Metal 4 GPU; other devices ignore it.");
+      py::name("command_buffer"), py::is_method(device), arg("metal4") = false, doc::kDeviceCommandBuffer);
 
   identity
       .def(py::init([](py::handle name) { return Identity{&device_from_python(name)}; }),
            arg("device") = none)
       .def_property_readonly(
-          "device", +[](const Identity& self) { return device_to_python(*self.device); })
+          "device", +[](const Identity& self) { return device_to_python(*self.device); },
+          doc::kNDArrayIdentityDevice)
       .def("__reduce__", reduce_identity)
       .def("reshape", reshape, arg("source"), arg("shape") = none, py::kw_only(),
            arg("dimension_sizes") = none, arg("command_buffer") = none, arg("encoder") = none,
-           arg("out") = none,
-           "Without `out`: a view if the source is C-contiguous or only unit axes change, else None. With "
-           "`out`: "
-           "a copy into it, encoded on the command buffer or encoder, or made at once. `dimension_sizes` is "
-           "the "
-           "shape innermost first.");
+           arg("out") = none, doc::kNDArrayIdentityReshape);
 
   py::module_::import("atexit").attr("register")(
       py::cpp_function([] { release_command_buffers(true); }, without_gil));

@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "bindings/docstrings.h"
 #include "bindings/interop.h"
 #include "memory/stats.h"
 #include "runtime/devices.h"
@@ -67,15 +68,14 @@ object make_tensor_data_type() {
   static std::array<PyMemberDef, 2> members = {
       {{"__weaklistoffset__", T_PYSSIZET, offsetof(TensorDataObject, weak_references), READONLY, nullptr},
        {}}};
-  static const char* const doc =
-      "TensorData(obj, dtype=None, *, device=None, copy=None)\n--\n\n"
-      "A strided view of a Buffer, made from NumPy, DLPack, the buffer protocol or lists.\n\n"
-      "It copies only if it must, always with `copy=True`, and raises instead with `copy=False`.";
+  // Python reads the signature from the docstring's first line, and copies the text.
+  std::string described =
+      str("TensorData(obj, dtype=None, *, device=None, copy=None)\n--\n\n", doc::kTensorData);
   std::array<PyType_Slot, 7> slots = {
       {{Py_tp_new, reinterpret_cast<void*>(new_tensor_data)},
        {Py_tp_dealloc, reinterpret_cast<void*>(delete_tensor_data)},
        {Py_tp_members, members.data()},
-       {Py_tp_doc, const_cast<char*>(doc)},
+       {Py_tp_doc, described.data()},
        {Py_bf_getbuffer, reinterpret_cast<void*>(get_tensor_bytes)},
        {Py_bf_releasebuffer, reinterpret_cast<void*>(release_exported_buffer)},
        {}}};
@@ -234,42 +234,35 @@ object reduce(handle self) {
 void bind_tensor_members() {
   def_property(
       "shape", [](handle self) -> object { return ints_to_python(data_of(self).shape); },
-      "The extent of each axis.");
+      doc::kTensorDataShape);
   def_property(
-      "strides", [](handle self) -> object { return ints_to_python(data_of(self).strides); }, "In bytes.");
+      "strides", [](handle self) -> object { return ints_to_python(data_of(self).strides); },
+      doc::kTensorDataStrides);
   def_property(
-      "offset", [](handle self) -> object { return py::int_(data_of(self).offset); },
-      "Of the first element within `buffer`, in bytes.");
+      "offset", [](handle self) -> object { return py::int_(data_of(self).offset); }, doc::kTensorDataOffset);
   def_property(
-      "dtype", [](handle self) { return dtype_to_python(data_of(self).dtype); }, "The type of the elements.");
+      "dtype", [](handle self) { return dtype_to_python(data_of(self).dtype); }, doc::kTensorDataDtype);
   def_property(
       "device", [](handle self) { return device_to_python(device_of(*data_of(self).buffer)); },
-      "Where the memory is.");
+      doc::kTensorDataDevice);
+  def_property("buffer", [](handle self) { return py::cast(data_of(self).buffer); }, doc::kTensorDataBuffer);
   def_property(
-      "buffer", [](handle self) { return py::cast(data_of(self).buffer); },
-      "The Buffer that this is a view of.");
+      "ndim", [](handle self) -> object { return py::int_(data_of(self).rank()); }, doc::kTensorDataNdim);
   def_property(
-      "ndim", [](handle self) -> object { return py::int_(data_of(self).rank()); }, "The number of axes.");
-  def_property(
-      "size", [](handle self) -> object { return py::int_(data_of(self).count()); },
-      "The number of elements.");
+      "size", [](handle self) -> object { return py::int_(data_of(self).count()); }, doc::kTensorDataSize);
   def_property(
       "nbytes", [](handle self) -> object { return py::int_(data_of(self).nbytes()); },
-      "The size of the elements, without padding.");
+      doc::kTensorDataNbytes);
 
-  def_method(
-      "numpy", +[](handle self) { return to_numpy(data_of(self)); },
-      "Waits for pending writes, then gives a view if the host can see the memory, else a copy.");
-  def_method("item", item, "The only element, as a Python scalar.");
+  def_method("numpy", +[](handle self) { return to_numpy(data_of(self)); }, doc::kTensorDataNumpy);
+  def_method("item", item, doc::kTensorDataItem);
   def_method(
       "tolist", +[](handle self) { return to_numpy(data_of(self)).attr("tolist")(); },
-      "The elements, as nested lists.");
-  def_method("to", to_device, arg("device"), "A view if the device can address the memory, else a copy.");
-  def_method("transpose", transpose, arg("axes") = py::none(),
-             "A view with the axes in this order, or reversed.");
-  def_method("reshape", reshape_tensor, arg("shape"), arg("copy") = py::none(),
-             "A view if strides can express the shape, else a copy. One extent may be -1.");
-  def_method("__getitem__", get_item);
+      doc::kTensorDataTolist);
+  def_method("to", to_device, arg("device"), doc::kTensorDataTo);
+  def_method("transpose", transpose, arg("axes") = py::none(), doc::kTensorDataTranspose);
+  def_method("reshape", reshape_tensor, arg("shape"), arg("copy") = py::none(), doc::kTensorDataReshape);
+  def_method("__getitem__", get_item, doc::kTensorDataGetitem);
   def_method("__len__", length);
   def_method("__iter__", iterate);
   def_method("__bool__", +[](handle self) -> object { return py::bool_(item(self)); });

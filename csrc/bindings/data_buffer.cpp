@@ -1,4 +1,5 @@
 // Python's `Buffer`.
+#include "bindings/docstrings.h"
 #include "bindings/interop.h"
 #include "memory/mapped_file.h"
 #include "runtime/devices.h"
@@ -64,9 +65,7 @@ void bind_buffer(py::module_& module) {
     type->as_buffer = {get_buffer_bytes, release_exported_buffer};
     type->ht_type.tp_as_buffer = &type->as_buffer;
   });
-  py::class_<Buffer, BufferPtr> type(
-      module, "Buffer", py::is_final(), buffer_protocol,
-      "Bytes on a device. A new one is zeroed; on Metal it is a shared MTLBuffer.");
+  py::class_<Buffer, BufferPtr> type(module, "Buffer", py::is_final(), buffer_protocol, doc::kBuffer);
   buffer_type = reinterpret_cast<PyTypeObject*>(type.ptr());
   type.attr("__module__") = "mpsgraph";
   using Self = const Buffer&;
@@ -76,19 +75,17 @@ void bind_buffer(py::module_& module) {
           +[](handle source, handle device) {
             return alias_or_fail(bytes_from_python(source, "Buffer.wrap"), device);
           },
-          arg("obj"), arg("device") = py::none(),
-          "Borrows an object's contiguous memory and keeps it alive. Never copies.")
+          arg("obj"), arg("device") = py::none(), doc::kBufferWrap)
       .def_static("from_address", buffer_from_address, arg("ptr"), arg("nbytes"), py::kw_only(), arg("owner"),
-                  arg("readonly") = false, arg("device") = py::none(),
-                  "Borrows the host memory at an address and keeps `owner` alive. Never copies.")
+                  arg("readonly") = false, arg("device") = py::none(), doc::kBufferFromAddress)
       .def_property_readonly(
-          "nbytes", +[](Self self) { return self.size(); })
+          "nbytes", +[](Self self) { return self.size(); }, doc::kBufferNbytes)
       .def_property_readonly(
-          "host_visible", +[](Self self) { return self.host_visible(); })
+          "host_visible", +[](Self self) { return self.host_visible(); }, doc::kBufferHostVisible)
       .def_property_readonly(
-          "readonly", +[](Self self) { return self.readonly(); })
+          "readonly", +[](Self self) { return self.readonly(); }, doc::kBufferReadonly)
       .def_property_readonly(
-          "device", +[](Self self) { return device_to_python(device_of(self)); })
+          "device", +[](Self self) { return device_to_python(device_of(self)); }, doc::kBufferDevice)
       .def("__reduce__", reduce_buffer)
       .def(
           "__len__", +[](Self self) { return self.size(); })

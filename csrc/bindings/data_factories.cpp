@@ -1,4 +1,5 @@
 // The other ways to make a `TensorData`: its static methods, and `from_dlpack`.
+#include "bindings/docstrings.h"
 #include "bindings/interop.h"
 #include "memory/stats.h"
 #include "runtime/transfer.h"
@@ -105,27 +106,25 @@ void bind_tensor_factories(py::module_& module) {
   const object type = module.attr("TensorData");
   const py::none none;
   def_static(type, "empty", allocate_tensor<false>, arg("shape"), arg("dtype"), arg("device") = none,
-             "Dense and uninitialised.");
+             doc::kTensorDataEmpty);
   def_static(type, "zeros", allocate_tensor<true>, arg("shape"), arg("dtype"), arg("device") = none,
-             "Dense and zeroed.");
+             doc::kTensorDataZeros);
   def_static(type, "from_bytes", tensor_from_bytes, arg("data"), arg("shape"), arg("dtype"),
-             arg("device") = none, "A copy of row-major bytes.");
+             arg("device") = none, doc::kTensorDataFromBytes);
   def_static(type, "from_buffer", tensor_from_buffer, arg("buffer"), arg("shape"), arg("dtype"),
              py::kw_only(), arg("offset") = 0, arg("row_bytes") = none, arg("strides") = none,
-             "A view. `offset` and `strides` are in bytes; `row_bytes` is the stride of axis -2.");
+             doc::kTensorDataFromBuffer);
   def_static(type, "from_matrix", tensor_from_matrix, arg("buffer"), arg("rows"), arg("columns"),
              arg("dtype"), py::kw_only(), arg("row_bytes") = none, arg("matrices") = 1,
-             arg("matrix_bytes") = none, arg("rank") = none,
-             "A view laid out as an MPSMatrix. A count above 1 is a leading axis; `rank` adds leading 1s.");
+             arg("matrix_bytes") = none, arg("rank") = none, doc::kTensorDataFromMatrix);
   def_static(type, "from_vector", tensor_from_vector, arg("buffer"), arg("length"), arg("dtype"),
              py::kw_only(), arg("vectors") = 1, arg("vector_bytes") = none, arg("rank") = none,
-             "A view laid out as an MPSVector. A count above 1 is a leading axis; `rank` adds leading 1s.");
+             doc::kTensorDataFromVector);
   def_static(type, "from_images", tensor_from_images, arg("images"),
              arg("dtype") = dtype_to_python(DType::Float32), arg("device") = none,
-             "HWC arrays or Pillow images as NHWC. uint8 and uint16 scale to 0..1 when `dtype` is a float.");
-  module.def(
-      "from_dlpack", from_dlpack, arg("obj"), py::kw_only(), arg("device") = none, arg("copy") = none,
-      "A TensorData that shares the memory of another library's tensor. The options are TensorData's.");
+             doc::kTensorDataFromImages);
+  module.def("from_dlpack", from_dlpack, arg("obj"), py::kw_only(), arg("device") = none, arg("copy") = none,
+             doc::kFromDlpack);
   module.def("count_copy", count_copy);
   module.def("through_native_images", through_native_images);
 }

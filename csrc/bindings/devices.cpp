@@ -1,5 +1,6 @@
 #include "runtime/devices.h"
 
+#include "bindings/docstrings.h"
 #include "bindings/python_host.h"
 #include "memory/stats.h"
 #include "runtime/command_buffer.h"
@@ -60,13 +61,12 @@ py::object device_to_python(Device& device) { return py::cast(DeviceObject{&devi
 void bind_devices(py::module_& module) {
   using Self = const DeviceObject&;
   const auto get_name = +[](Self self) { return self.device->name(); };
-  py::class_<DeviceObject> type(module, "Device", py::is_final(),
-                                "A place to run: 'metal', 'cuda', 'cuda:1' or 'cpu'.");
+  py::class_<DeviceObject> type(module, "Device", py::is_final(), doc::kDevice);
   type.attr("__module__") = "mpsgraph";
   type.def(py::init([](py::handle name) { return DeviceObject{&device_from_python(name)}; }), py::arg("name"))
-      .def_property_readonly("name", get_name)
+      .def_property_readonly("name", get_name, doc::kDeviceName)
       .def_property_readonly(
-          "description", +[](Self self) { return self.device->description(); })
+          "description", +[](Self self) { return self.device->description(); }, doc::kDeviceDescription)
       .def("__str__", get_name)
       .def(
           "__repr__", +[](Self self) { return str("Device('", self.device->name(), "')"); })
@@ -77,14 +77,11 @@ void bind_devices(py::module_& module) {
           "__reduce__", +[](Self self) -> py::object {
             return py::make_tuple(py::type::of<DeviceObject>(), py::make_tuple(self.device->name()));
           });
-  module.def("devices", list_devices, "The devices of this machine, best first.");
+  module.def("devices", list_devices, doc::kDevices);
   module.def(
       "default_device", +[] { return device_to_python(device_from_python(py::none())); },
-      "The device that MPSGRAPH_DEVICE names, else the best one.");
-  module.def("stats", get_stats,
-             "Counters for the whole process: `bytes_copied` since it started, `bytes_allocated` in live "
-             "buffers, `bytes_pooled` of freed host memory that is kept for reuse, and `compilations`, the "
-             "calls of a GPU's compiler.");
+      doc::kDefaultDevice);
+  module.def("stats", get_stats, doc::kStats);
 }
 
 }  // namespace mg::bindings

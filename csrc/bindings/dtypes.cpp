@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "bindings/docstrings.h"
 #include "bindings/interop.h"
 
 namespace mg::bindings {
@@ -86,13 +87,13 @@ void bind_dtypes(py::module_& module) {
   using Self = const DTypeObject&;
   const auto get_name = +[](Self self) { return to_string(self.dtype); };
   const auto get_numpy = +[](Self self) { return dtype_to_numpy(self.dtype); };
-  py::class_<DTypeObject> type(module, "DType", py::is_final(), "The type of a tensor's elements.");
+  py::class_<DTypeObject> type(module, "DType", py::is_final(), doc::kDType);
   type.attr("__module__") = "mpsgraph";
-  type.def_property_readonly("name", get_name)
+  type.def_property_readonly("name", get_name, doc::kDTypeName)
       .def_property_readonly(
-          "itemsize", +[](Self self) { return itemsize(self.dtype); })
+          "itemsize", +[](Self self) { return itemsize(self.dtype); }, doc::kDTypeItemsize)
       // NumPy looks for these two, so that it takes our dtypes wherever it takes its own.
-      .def_property_readonly("dtype", get_numpy)
+      .def_property_readonly("dtype", get_numpy, doc::kDTypeDtype)
       .def_property_readonly("__numpy_dtype__", get_numpy)
       .def(
           "__str__", +[](Self self) { return std::string(mlir_name(self.dtype)); })
@@ -109,8 +110,7 @@ void bind_dtypes(py::module_& module) {
   }
   module.def(
       "dtype", +[](py::handle object) { return dtype_to_python(dtype_from_python(object)); },
-      py::arg("dtype"), py::pos_only(),
-      "Our dtype for a NumPy dtype, a name such as 'float32', or an MLIR name such as 'f32'.");
+      py::arg("dtype"), py::pos_only(), doc::kDtype);
 }
 
 }  // namespace mg::bindings

@@ -6,6 +6,7 @@
 #include <chrono>
 
 #include "bindings/ctrl_c.h"
+#include "bindings/docstrings.h"
 #include "bindings/executable.h"
 #include "bindings/interop.h"
 #include "device/cuda_hooks.h"
@@ -346,15 +347,13 @@ void bind_executable(py::module_& module) {
   const py::class_<StartedRun> started(module, "Started");
   py::class_<Self>(module, "Executable")
       .def(py::init(&compile))
-      .def("run", &Self::run, arg("feeds"), arg("out") = none,
-           "Runs on a dict of arrays, and returns a dict of finished `TensorData`. `out` names arrays to "
-           "write.")
-      .def("__call__", &Self::call,
-           "Takes the inputs by position or name, and returns the structure that was compiled.")
+      .def("run", &Self::run, arg("feeds"), arg("out") = none, doc::kExecutableRun)
+      .def("__call__", &Self::call, doc::kExecutableCall)
       .def("encode", &Self::encode, arg("command_buffer"), arg("feeds"), arg("out") = none,
-           "Adds a run to a command buffer. The results can feed later work at once, and be read after the "
-           "commit. The feeds and `out` are borrowed until the work ends.")
-      .def_property_readonly("device", [](const Self& self) { return device_to_python(self.core->device()); })
+           doc::kExecutableEncode)
+      .def_property_readonly(
+          "device", [](const Self& self) { return device_to_python(self.core->device()); },
+          doc::kExecutableDevice)
       .def("_start", &Self::start)
       .def("_finish", &Self::finish)
       .def("_profile", &Self::profile)

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "base/host.h"
+#include "bindings/docstrings.h"
 
 namespace mg::bindings {
 namespace {
@@ -226,16 +227,16 @@ void bind_errors(py::module_& module) {
     const char* doc;
   };
   const std::array<Class, error_classes.size()> classes = {{
-      {"mpsgraph.Error", PyExc_Exception, "The base of every error that mpsgraph raises."},
-      {"mpsgraph.ShapeError", PyExc_ValueError, "A shape, axis or layout does not fit."},
-      {"mpsgraph.DTypeError", PyExc_TypeError, "A dtype, or the type of an argument, does not fit."},
-      {"mpsgraph.BoundsError", PyExc_IndexError, "An index or a view is out of range."},
-      {"mpsgraph.FormatError", PyExc_ValueError, "A file or text is missing, damaged or of an unknown kind."},
-      {"mpsgraph.UnsupportedError", PyExc_NotImplementedError, "The device or importer cannot do this."},
-      {"mpsgraph.OutOfMemoryError", PyExc_MemoryError, "Memory could not be allocated."},
-      {"mpsgraph.DeviceError", PyExc_RuntimeError, "A device is absent or has failed."},
-      {"mpsgraph._core.CopyError", PyExc_ValueError, "A copy was forbidden, but is needed."},
-      {"mpsgraph._core.ExchangeError", PyExc_BufferError, "Memory cannot be shared in the way asked for."},
+      {"mpsgraph.Error", PyExc_Exception, doc::kError},
+      {"mpsgraph.ShapeError", PyExc_ValueError, doc::kShapeError},
+      {"mpsgraph.DTypeError", PyExc_TypeError, doc::kDTypeError},
+      {"mpsgraph.BoundsError", PyExc_IndexError, doc::kBoundsError},
+      {"mpsgraph.FormatError", PyExc_ValueError, doc::kFormatError},
+      {"mpsgraph.UnsupportedError", PyExc_NotImplementedError, doc::kUnsupportedError},
+      {"mpsgraph.OutOfMemoryError", PyExc_MemoryError, doc::kOutOfMemoryError},
+      {"mpsgraph.DeviceError", PyExc_RuntimeError, doc::kDeviceError},
+      {"mpsgraph._core.CopyError", PyExc_ValueError, doc::kCopyError},
+      {"mpsgraph._core.ExchangeError", PyExc_BufferError, doc::kExchangeError},
   }};
   for (size_t i = 0; i < classes.size(); ++i) {
     const auto& [name, builtin, doc] = classes[i];

@@ -9,27 +9,51 @@ from numpy.typing import NDArray
 
 # Errors
 
-class Error(Exception): ...
-class ShapeError(Error, ValueError): ...
-class DTypeError(Error, TypeError): ...
-class BoundsError(Error, IndexError): ...
-class FormatError(Error, ValueError): ...
-class UnsupportedError(Error, NotImplementedError): ...
-class OutOfMemoryError(Error, MemoryError): ...
-class DeviceError(Error, RuntimeError): ...
-class CopyError(Error, ValueError): ...
-class ExchangeError(Error, BufferError): ...
+class Error(Exception):
+    """The base of every error that mpsgraph raises."""
+
+class ShapeError(Error, ValueError):
+    """A shape, an axis or a layout does not fit."""
+
+class DTypeError(Error, TypeError):
+    """A dtype or the Python type of an argument does not fit, or an option is unknown."""
+
+class BoundsError(Error, IndexError):
+    """An index or a view is out of range. Every device checks indices."""
+
+class FormatError(Error, ValueError):
+    """A file or text is missing, damaged or of an unknown kind."""
+
+class UnsupportedError(Error, NotImplementedError):
+    """The importer or the device cannot do this. The message lists all that it lacks for the model."""
+
+class OutOfMemoryError(Error, MemoryError):
+    """Memory could not be allocated."""
+
+class DeviceError(Error, RuntimeError):
+    """A device is absent or has failed."""
+
+class CopyError(Error, ValueError):
+    """A copy was forbidden, but is needed."""
+
+class ExchangeError(Error, BufferError):
+    """Memory cannot be shared in the way that was asked for."""
 
 # Dtypes. In this file `bool` is the dtype; Python's is `builtins.bool`.
 
 @final
 class DType:
+    """The type of a tensor's elements. NumPy takes one wherever it takes a dtype of its own."""
+
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The name as NumPy spells it, such as `float32`. `str(dtype)` gives MLIR's, such as `f32`."""
     @property
-    def itemsize(self) -> int: ...
+    def itemsize(self) -> int:
+        """The bytes in one element."""
     @property
-    def dtype(self) -> np.dtype[Any]: ...
+    def dtype(self) -> np.dtype[Any]:
+        """The NumPy dtype. For bfloat16 it comes from `ml_dtypes`."""
 
 _DTypeLike: TypeAlias = DType | np.dtype[Any] | type | str
 
@@ -47,7 +71,8 @@ bfloat16: DType
 float32: DType
 float64: DType
 
-def dtype(dtype: _DTypeLike, /) -> DType: ...
+def dtype(dtype: _DTypeLike, /) -> DType:
+    """The `DType` for a NumPy dtype, a name such as `float32`, or an MLIR name such as `f32`."""
 
 # Devices
 
@@ -55,16 +80,39 @@ _DeviceLike: TypeAlias = Device | str | None
 
 @final
 class Device:
+    """A place to run: `metal`, `cuda`, `cuda:1` or `cpu`. None stands for the default device.
+
+    If this machine lacks the device, a `DeviceError` says why.
+    """
+
     def __init__(self, name: _DeviceLike) -> None: ...
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The name that selects this device. A device compares equal to its name."""
     @property
-    def description(self) -> str: ...
-    def command_buffer(self, metal4: builtins.bool = False) -> CommandBuffer: ...
+    def description(self) -> str:
+        """The hardware, in words."""
+    def command_buffer(self, metal4: builtins.bool = False) -> CommandBuffer:
+        """A new `CommandBuffer`.
 
-def devices() -> list[Device]: ...
-def default_device() -> Device: ...
-def stats() -> dict[str, int]: ...
+        With `metal4` it takes reshapes only, and needs macOS 27 and a Metal 4 GPU. Devices other than Metal
+        ignore the flag.
+        """
+
+def devices() -> list[Device]:
+    """The devices of this machine, best first."""
+
+def default_device() -> Device:
+    """The device that `MPSGRAPH_DEVICE` names, or else the best one."""
+
+def stats() -> dict[str, int]:
+    """A dict of counters for the whole process.
+
+    - `bytes_copied`: the bytes of all counted copies since it started.
+    - `bytes_allocated`: the bytes in live buffers.
+    - `bytes_pooled`: the freed host memory that is kept for reuse.
+    - `compilations`: how often it has called a GPU's compiler (MPSGraph's, Metal's or NVRTC).
+    """
 
 # Data
 
@@ -73,26 +121,40 @@ _Index: TypeAlias = SupportsIndex | slice | EllipsisType | None
 
 @final
 class Buffer:
+    """A run of bytes on a device. A new one is zeroed; on Metal it is a shared `MTLBuffer`."""
+
     def __init__(self, nbytes: int, device: _DeviceLike = None) -> None: ...
     @staticmethod
-    def wrap(obj: object, device: _DeviceLike = None) -> Buffer: ...
+    def wrap(obj: object, device: _DeviceLike = None) -> Buffer:
+        """Borrows an object's contiguous memory, and keeps the object alive. It never copies."""
     @staticmethod
     def from_address(
         ptr: int, nbytes: int, *, owner: object, readonly: builtins.bool = False, device: _DeviceLike = None
-    ) -> Buffer: ...
+    ) -> Buffer:
+        """Borrows the host memory at an address, and keeps `owner` alive. It never copies."""
     @property
-    def nbytes(self) -> int: ...
+    def nbytes(self) -> int:
+        """The size in bytes, which `len(buffer)` gives too."""
     @property
-    def device(self) -> Device: ...
+    def device(self) -> Device:
+        """The device that holds the memory."""
     @property
-    def host_visible(self) -> builtins.bool: ...
+    def host_visible(self) -> builtins.bool:
+        """Whether the CPU can read the memory where it is, as `memoryview(buffer)` needs."""
     @property
-    def readonly(self) -> builtins.bool: ...
+    def readonly(self) -> builtins.bool:
+        """Whether writing is forbidden, through every view and export."""
     def __len__(self) -> int: ...
     def __buffer__(self, flags: int, /) -> memoryview: ...
 
 @final
 class TensorData:
+    """A strided view of a `Buffer`, made from a NumPy array, DLPack, the buffer protocol or lists.
+
+    It borrows the memory if it can, and otherwise copies. `copy=True` always copies, and `copy=False` raises
+    instead of copying.
+    """
+
     def __new__(
         cls,
         obj: object,
@@ -102,13 +164,14 @@ class TensorData:
         copy: builtins.bool | None = None,
     ) -> TensorData: ...
     @staticmethod
-    def empty(shape: _Ints, dtype: _DTypeLike, device: _DeviceLike = None) -> TensorData: ...
+    def empty(shape: _Ints, dtype: _DTypeLike, device: _DeviceLike = None) -> TensorData:
+        """A new dense tensor whose elements are not initialised."""
     @staticmethod
-    def zeros(shape: _Ints, dtype: _DTypeLike, device: _DeviceLike = None) -> TensorData: ...
+    def zeros(shape: _Ints, dtype: _DTypeLike, device: _DeviceLike = None) -> TensorData:
+        """A new dense tensor of zeros."""
     @staticmethod
-    def from_bytes(
-        data: object, shape: _Ints, dtype: _DTypeLike, device: _DeviceLike = None
-    ) -> TensorData: ...
+    def from_bytes(data: object, shape: _Ints, dtype: _DTypeLike, device: _DeviceLike = None) -> TensorData:
+        """A new tensor that holds a copy of row-major bytes."""
     @staticmethod
     def from_buffer(
         buffer: object,
@@ -118,7 +181,8 @@ class TensorData:
         offset: int = 0,
         row_bytes: int | None = None,
         strides: _Ints | None = None,
-    ) -> TensorData: ...
+    ) -> TensorData:
+        """A view of a buffer. `offset` and `strides` are in bytes; `row_bytes` is the stride of axis -2."""
     @staticmethod
     def from_matrix(
         buffer: object,
@@ -130,7 +194,11 @@ class TensorData:
         matrices: int = 1,
         matrix_bytes: int | None = None,
         rank: int | None = None,
-    ) -> TensorData: ...
+    ) -> TensorData:
+        """A view of a buffer that is laid out as an `MPSMatrix`.
+
+        Several `matrices` make a leading axis. A higher `rank` adds leading axes of extent 1.
+        """
     @staticmethod
     def from_vector(
         buffer: object,
@@ -140,36 +208,62 @@ class TensorData:
         vectors: int = 1,
         vector_bytes: int | None = None,
         rank: int | None = None,
-    ) -> TensorData: ...
+    ) -> TensorData:
+        """A view of a buffer that is laid out as an `MPSVector`.
+
+        Several `vectors` make a leading axis. A higher `rank` adds leading axes of extent 1.
+        """
     @staticmethod
-    def from_images(
-        images: Iterable[Any], dtype: _DTypeLike = ..., device: _DeviceLike = None
-    ) -> TensorData: ...
+    def from_images(images: Iterable[Any], dtype: _DTypeLike = ..., device: _DeviceLike = None) -> TensorData:
+        """Copies HWC arrays or Pillow images into one NHWC batch.
+
+        `dtype` is float32 by default. When it is a float, uint8 and uint16 pixels are scaled to run from 0 to
+        1.
+        """
     @property
-    def shape(self) -> tuple[int, ...]: ...
+    def shape(self) -> tuple[int, ...]:
+        """The extent of each axis."""
     @property
-    def strides(self) -> tuple[int, ...]: ...
+    def strides(self) -> tuple[int, ...]:
+        """The distance between neighbours along each axis, in bytes."""
     @property
-    def offset(self) -> int: ...
+    def offset(self) -> int:
+        """Where the first element lies in `buffer`, in bytes."""
     @property
-    def dtype(self) -> DType: ...
+    def dtype(self) -> DType:
+        """The type of the elements."""
     @property
-    def device(self) -> Device: ...
+    def device(self) -> Device:
+        """The device that holds the memory."""
     @property
-    def buffer(self) -> Buffer: ...
+    def buffer(self) -> Buffer:
+        """The `Buffer` that this is a view of."""
     @property
-    def ndim(self) -> int: ...
+    def ndim(self) -> int:
+        """The number of axes."""
     @property
-    def size(self) -> int: ...
+    def size(self) -> int:
+        """The number of elements."""
     @property
-    def nbytes(self) -> int: ...
-    def numpy(self) -> NDArray[Any]: ...
-    def item(self) -> Any: ...
-    def tolist(self) -> Any: ...
-    def to(self, device: _DeviceLike) -> TensorData: ...
-    def transpose(self, axes: _Ints | None = None) -> TensorData: ...
-    def reshape(self, shape: _Ints, copy: builtins.bool | None = None) -> TensorData: ...
-    def __getitem__(self, key: _Index | tuple[_Index, ...], /) -> TensorData: ...
+    def nbytes(self) -> int:
+        """The bytes in all the elements, without padding."""
+    def numpy(self) -> NDArray[Any]:
+        """Waits for pending writes, then gives a NumPy view if the CPU can see the memory, else a copy."""
+    def item(self) -> Any:
+        """The only element, as a Python scalar."""
+    def tolist(self) -> Any:
+        """The elements, as nested lists."""
+    def to(self, device: _DeviceLike) -> TensorData:
+        """The tensor on a device: a view if that device can address the memory, else a copy."""
+    def transpose(self, axes: _Ints | None = None) -> TensorData:
+        """A view with the axes in this order, or by default reversed."""
+    def reshape(self, shape: _Ints, copy: builtins.bool | None = None) -> TensorData:
+        """A view if strides can express the shape, else a copy. One extent may be -1.
+
+        `copy=True` always copies, and `copy=False` raises instead of copying.
+        """
+    def __getitem__(self, key: _Index | tuple[_Index, ...], /) -> TensorData:
+        """A view that is chosen by integers, slices, `...` and None, as in NumPy."""
     def __len__(self) -> int: ...
     def __iter__(self) -> Iterator[TensorData]: ...
     def __bool__(self) -> builtins.bool: ...
@@ -187,9 +281,9 @@ class TensorData:
         copy: builtins.bool | None = None,
     ) -> Any: ...
 
-def from_dlpack(
-    obj: object, *, device: _DeviceLike = None, copy: builtins.bool | None = None
-) -> TensorData: ...
+def from_dlpack(obj: object, *, device: _DeviceLike = None, copy: builtins.bool | None = None) -> TensorData:
+    """A `TensorData` that shares the memory of another library's tensor. The options are `TensorData`'s."""
+
 def map_file(path: str | bytes | os.PathLike[str], /) -> Buffer: ...
 def release_pages(buffer: Buffer, offset: int, size: int, /) -> None: ...
 def count_copy(nbytes: int, /) -> None: ...
@@ -200,23 +294,37 @@ def through_native_images(pixels: TensorData, device: Device, /) -> TensorData |
 _Out = TypeVar("_Out")
 
 @final
-class ComputeEncoder: ...
+class ComputeEncoder:
+    """Takes the reshapes of an `NDArrayIdentity` for its command buffer, until that is committed."""
 
 @final
 class CommandBuffer:
+    """Runs and reshapes that go to a device together, and run in order once they are committed.
+
+    `Device.command_buffer` makes one. At the end of a `with` block it commits and waits; an exception inside
+    the block discards the work.
+    """
+
     @property
-    def device(self) -> Device: ...
-    def compute_encoder(self) -> ComputeEncoder: ...
-    def commit(self) -> None: ...
-    def wait(self) -> None: ...
+    def device(self) -> Device:
+        """The device that runs the work."""
+    def compute_encoder(self) -> ComputeEncoder:
+        """A `ComputeEncoder`, to pass to `NDArrayIdentity.reshape` as `encoder`."""
+    def commit(self) -> None:
+        """Starts the work. Its errors come from `wait`."""
+    def wait(self) -> None:
+        """Waits for committed work, and raises its first error."""
     def __enter__(self) -> CommandBuffer: ...
     def __exit__(self, error_type: object, error: object, traceback: object, /) -> None: ...
 
 @final
 class NDArrayIdentity:
+    """Reshapes as Apple's `MPSNDArrayIdentity` does, on any device."""
+
     def __init__(self, device: _DeviceLike = None) -> None: ...
     @property
-    def device(self) -> Device: ...
+    def device(self) -> Device:
+        """The device that reshapes."""
     @overload
     def reshape(
         self,
@@ -227,7 +335,16 @@ class NDArrayIdentity:
         command_buffer: CommandBuffer | None = None,
         encoder: ComputeEncoder | None = None,
         out: None = None,
-    ) -> TensorData | None: ...
+    ) -> TensorData | None:
+        """Gives `source` another shape. `dimension_sizes` is the shape with its innermost axis first.
+
+        Without `out` it never copies: the result is a view if the source is C-contiguous or only axes of
+        extent 1 change, and otherwise None.
+
+        With `out` it copies into that, and returns it. `out` may have any strides, but may not overlap the
+        source. The copy is added to the command buffer or encoder if there is one, and is otherwise made at
+        once.
+        """
     @overload
     def reshape(
         self,
@@ -306,14 +423,23 @@ class Executable:
         /,
     ) -> None: ...
     @property
-    def device(self) -> Device: ...
-    def run(
-        self, feeds: Mapping[str, Any], out: Mapping[str, Any] | None = None
-    ) -> dict[str, TensorData]: ...
+    def device(self) -> Device:
+        """The device that it was compiled for."""
+    def run(self, feeds: Mapping[str, Any], out: Mapping[str, Any] | None = None) -> dict[str, TensorData]:
+        """Runs on a dict of arrays, and returns a dict of finished `TensorData`.
+
+        `out` maps the names of any outputs to arrays that receive them.
+        """
     def encode(
         self, command_buffer: CommandBuffer, feeds: Mapping[str, Any], out: Mapping[str, Any] | None = None
-    ) -> dict[str, TensorData]: ...
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
+    ) -> dict[str, TensorData]:
+        """Adds a run to a command buffer, and returns its results as `run` does.
+
+        They can be fed to later work at once, and read after the commit. The feeds and `out` are borrowed
+        until the work ends.
+        """
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Runs on inputs by position or by name. Returns a tensor, a list or a dict, as was compiled."""
     def _start(
         self,
         feeds: Mapping[str, Any],

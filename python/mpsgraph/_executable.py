@@ -47,6 +47,8 @@ class TensorInfo(NamedTuple):
 
 
 class CacheInfo(NamedTuple):
+    """How often a specialisation was found, had to be compiled, or was dropped, and how many are held."""
+
     hits: int
     misses: int
     evictions: int
@@ -54,7 +56,11 @@ class CacheInfo(NamedTuple):
 
 
 class PlannedStep(NamedTuple):
-    """`kind` is "kernel", "segment", "library" or "copy". Names may change between versions."""
+    """One step that a device runs. Its `name` may change between versions.
+
+    `kind` is "kernel" for mpsgraph's own code, "segment" for an MPSGraph executable, "library" for a call of
+    cuBLASLt or cuDNN, or "copy".
+    """
 
     kind: str
     name: str
@@ -121,10 +127,12 @@ class Executable(_core.Executable):
 
     @property
     def inputs(self) -> dict[str, TensorInfo]:
+        """The `TensorInfo` of each input, by name and in order."""
         return dict(self._inputs)
 
     @property
     def outputs(self) -> dict[str, TensorInfo]:
+        """The `TensorInfo` of each output, by name and in order."""
         return dict(self._outputs)
 
     def submit(self, feeds: Feeds, out: Feeds | None = None) -> Future[Results]:
@@ -240,18 +248,18 @@ class Executable(_core.Executable):
         return [shapes.get(name, info.shape) for name, info in self._inputs.items()]
 
     def cache_info(self) -> CacheInfo:
-        """How the cache of specialisations has fared, summed over the program's stages."""
+        """A `CacheInfo` for the specialisations, summed over the program's stages."""
         return CacheInfo(*self._cache_info())
 
     def plan(self, feeds: Feeds) -> list[PlannedStep]:
-        """The steps that the device would run for these feeds, in order. A loop's body appears once.
+        """Each `PlannedStep` that the device would run for these feeds, in order. A loop's body appears once.
 
         A program with control flow, or with shapes that it computes from data, is run once to find out.
         """
         return [PlannedStep(*step) for step in self._plan(feeds)]
 
     def profile(self, feeds: Feeds) -> Profile:
-        """Runs twice, and returns the time of each step of the second run. Print it for a table."""
+        """Runs twice, and returns a `Profile` of the second run. Print it for a table."""
         return Profile(
             ProfileEntry(step, source.decode(errors="replace"), seconds)
             for step, source, seconds in self._profile(feeds)
@@ -262,7 +270,10 @@ class Executable(_core.Executable):
         return self._dump(feeds).decode(errors="replace")
 
     def close(self) -> None:
-        """Waits for submitted runs, then frees the programs and weights. Later runs raise."""
+        """Waits for submitted runs, then frees the programs and weights. Later runs raise.
+
+        Leaving a `with` block closes the executable too.
+        """
         self._closed = True
         queue = self._queues.get(os.getpid())
         if queue is not None:

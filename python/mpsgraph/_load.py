@@ -76,13 +76,14 @@ def load(path: Source, *, mmap: bool = True) -> Graph:
 def compile(graph_or_path: Graph | Source, **options: Any) -> Executable:
     """Compiles a graph's outputs, or a model in any form that `mg.load` reads.
 
-    Options:
-        device: a `Device` or its name; by default the best one.
-        threads: for the CPU; by default MPSGRAPH_THREADS, OMP_NUM_THREADS, or the cores that may be used.
-        precision: "float16" or "bfloat16", to run float32 products, and what follows them, in that dtype.
-        max_specializations: how many sets of input shapes stay compiled (64).
-        max_in_flight: how many submitted runs the device works on at once (2).
-        strict: refuse feeds and `out` arrays that would need a copy.
+    The options are:
+
+    - `device`: a `Device` or its name; by default `mg.default_device()`.
+    - `threads`: for the CPU; by default `MPSGRAPH_THREADS`, `OMP_NUM_THREADS`, or the cores that may be used.
+    - `precision`: "float16" or "bfloat16", to run float32 products, and what follows them, in that dtype.
+    - `max_specializations`: how many sets of input shapes stay compiled (64).
+    - `max_in_flight`: how many submitted runs the device works on at once (2).
+    - `strict`: refuse feeds and `out` arrays that would need a copy.
     """
     checked_options(options)  # before what may be a long download
     if isinstance(graph_or_path, Graph):

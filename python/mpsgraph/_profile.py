@@ -13,7 +13,10 @@ class ProfileEntry(NamedTuple):
 
 
 class Profile(list[ProfileEntry]):
-    """The steps of one run, in order. As text, it is a table of the time in each kind of step."""
+    """A list of the steps of one run, in order. As text, it is a table of the time in each kind of step.
+
+    An entry has the `step`'s name, its `source` (the line or imported node that made it) and its `seconds`.
+    """
 
     def __str__(self) -> str:
         seconds: dict[str, float] = defaultdict(float)

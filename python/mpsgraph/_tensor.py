@@ -118,7 +118,10 @@ def _index_entry(entry: object) -> object:
 
 
 class Tensor:
-    """A value in a `Graph`. It has a shape and a dtype, and gets data only when the graph runs."""
+    """A value in a `Graph`. It has a shape and a dtype, and gets data only when the graph runs.
+
+    It has Python's arithmetic, bitwise and comparison operators, `@`, and NumPy's indexing.
+    """
 
     __slots__ = ("__weakref__", "_graph", "_id")
     # Makes NumPy defer to our reflected operators.
@@ -132,6 +135,7 @@ class Tensor:
 
     @property
     def graph(self) -> Graph:
+        """The graph that the tensor belongs to."""
         return self._graph
 
     @property
@@ -141,10 +145,12 @@ class Tensor:
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements."""
         return self._graph._native.dtype(self._id)
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property

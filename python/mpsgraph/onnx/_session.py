@@ -37,6 +37,8 @@ Provider = str | tuple[str, Mapping[str, Any]]
 
 
 class GraphOptimizationLevel(enum.IntEnum):
+    """ONNX Runtime's levels. They have no effect: compiling always optimises."""
+
     ORT_DISABLE_ALL = 0
     ORT_ENABLE_BASIC = 1
     ORT_ENABLE_EXTENDED = 2
@@ -45,6 +47,8 @@ class GraphOptimizationLevel(enum.IntEnum):
 
 
 class ExecutionMode(enum.IntEnum):
+    """ONNX Runtime's modes. They have no effect."""
+
     ORT_SEQUENTIAL = 0
     ORT_PARALLEL = 1
 
@@ -63,9 +67,11 @@ class SessionOptions:
         self._entries: dict[str, str] = {}
 
     def add_session_config_entry(self, key: str, value: str) -> None:
+        """Stores a setting, which has no effect."""
         self._entries[key] = value
 
     def get_session_config_entry(self, key: str) -> str:
+        """The setting that was stored under a key."""
         if key not in self._entries:
             raise mg.Error(f"there is no session config entry {key!r}")
         return self._entries[key]
@@ -73,6 +79,8 @@ class SessionOptions:
 
 @dataclass(frozen=True)
 class NodeArg:
+    """An input or an output. Its `type` is spelt as in ONNX Runtime, such as `tensor(float)`."""
+
     name: str
     type: str
     shape: list[int | str | None]
@@ -80,6 +88,8 @@ class NodeArg:
 
 @dataclass(frozen=True)
 class ModelMetadata:
+    """What a model's file says about itself."""
+
     producer_name: str
     graph_name: str
     graph_description: str
@@ -99,6 +109,7 @@ def get_available_providers() -> list[str]:
 
 
 def get_device() -> str:
+    """The kind of the default device: `CPU` or `GPU`."""
     return "CPU" if _kind(mg.default_device()) == "cpu" else "GPU"
 
 
@@ -234,7 +245,7 @@ class InferenceSession:
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
     ) -> list[NDArray[Any]]:
-        """The named outputs, or all of them for None."""
+        """Runs the model, and returns a list of arrays: the named outputs, or all of them for None."""
         known = [value.name for value in self._runner.model.graph.output]
         wanted = [output_names] if isinstance(output_names, str) else _listed(output_names, "output_names")
         if unknown := [name for name in wanted if not isinstance(name, str) or name not in known]:
@@ -243,21 +254,27 @@ class InferenceSession:
         return [results[name] for name in wanted or known]
 
     def get_inputs(self) -> list[NodeArg]:
+        """A `NodeArg` for each input that must be fed."""
         return [_node_arg(value) for value in self._runner.inputs]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
+        """A `NodeArg` for each initialiser that a feed may replace."""
         return [_node_arg(value) for value in self._runner.overridable]
 
     def get_outputs(self) -> list[NodeArg]:
+        """A `NodeArg` for each output."""
         return [_node_arg(self._with_type(value)) for value in self._runner.model.graph.output]
 
     def get_providers(self) -> list[str]:
+        """A list of the one provider that runs the model."""
         return [_PROVIDERS[_kind(self._device)]]
 
     def get_session_options(self) -> SessionOptions:
+        """The options that the session was made with."""
         return self._options
 
     def get_modelmeta(self) -> ModelMetadata:
+        """The model's `ModelMetadata`."""
         model = self._runner.model
         return ModelMetadata(
             producer_name=model.producer_name,

@@ -44,10 +44,14 @@ class BackendRep(base.BackendRep):
 
 
 class Backend(base.Backend):
-    """A device is "CPU", "CUDA", "METAL", an `mpsgraph.Device`, or None for the default."""
+    """Runs ONNX models. Its methods are also functions of the module.
+
+    A device is "CPU", "CUDA", "METAL", an `mpsgraph.Device`, or None for the default.
+    """
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: Any = None, **kwargs: Any) -> BackendRep:
+        """Compiles a model into a `BackendRep`. It takes the options `threads` and `precision`."""
         # ONNX's test runner passes its own settings here too.
         options = {name: kwargs[name] for name in ("threads", "precision") if name in kwargs}
         return BackendRep(Runner(model, TensorReader(None), device=_device(device), **options))
@@ -56,12 +60,14 @@ class Backend(base.Backend):
     def run_model(
         cls, model: onnx.ModelProto, inputs: Any, device: Any = None, **kwargs: Any
     ) -> tuple[Any, ...]:
+        """Compiles a model and runs it once."""
         return cls.prepare(model, device, **kwargs).run(inputs)
 
     @classmethod
     def run_node(
         cls, node: onnx.NodeProto, inputs: Any, device: Any = None, outputs_info: Any = None, **kwargs: Any
     ) -> tuple[Any, ...]:
+        """Runs one node, in the newest opset unless `opset_version` is given."""
         if not isinstance(node, onnx.NodeProto):
             raise mg.DTypeError(f"expected an onnx.NodeProto, not {type(node).__name__}")
         helper = onnx.helper
@@ -83,6 +89,7 @@ class Backend(base.Backend):
 
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: Any = None, **kwargs: Any) -> bool:
+        """Whether the importer and the device support all that the model uses."""
         try:
             cls.prepare(model, device, **kwargs)
         except mg.UnsupportedError:
@@ -91,6 +98,7 @@ class Backend(base.Backend):
 
     @classmethod
     def supports_device(cls, device: Any) -> bool:
+        """Whether this machine has the device."""
         try:
             _device(device)
         except mg.Error:
