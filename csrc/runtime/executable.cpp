@@ -125,7 +125,8 @@ void give_up_updated_feeds(const Device& device, StagedProgram::Values& inputs,
     const bool ordered = feed->data.buffer == destination.buffer || !feed->data.buffer->has_pending_work();
     const bool at_hand =
         device.owns(*destination.buffer) && destination.is_dense() && destination.is_aligned();
-    if (fed_once && ordered && at_hand) *feed = {destination, true};
+    if (fed_once && ordered && at_hand)
+      *feed = {destination, true, static_cast<int32_t>(&destination - destinations.data())};
     destination = {};
   }
 }

@@ -128,7 +128,10 @@ StagedProgram::Values StagedProgram::run_stage(const Part& part, Submission& sub
       owned[i] = false;
     } else {
       for (const uint32_t input : output.reusable_inputs) {
-        if (!std::exchange(inputs[input].owned, false)) continue;
+        // Taking another output's destination would cost both a copy.
+        const int32_t wanted = inputs[input].destination_of;
+        if ((wanted >= 0 && index >= 0 && wanted != index) || !std::exchange(inputs[input].owned, false))
+          continue;
         results[i] = feeds[input];
         break;
       }

@@ -18,6 +18,8 @@ class StagedProgram {
     TensorData data;
     // Nothing else refers to the memory, so it may be overwritten or handed to the caller.
     bool owned = false;
+    // The program's output that the caller wants in this very memory, or -1.
+    int32_t destination_of = -1;
   };
   using Values = std::vector<Value>;
 
