@@ -2,6 +2,8 @@
 
 Each engine has its own process and the same number of threads. They take turns, and must agree on every
 token. The prompt and the first token are not timed.
+
+With --capacity, it instead times one step of cached attention as the unused part of the cache grows.
 """
 
 import argparse
@@ -10,6 +12,7 @@ import os
 import statistics
 import sys
 import time
+import timeit
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import cache
@@ -18,6 +21,10 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "examples"))
 import generate
+import ml_dtypes
+import numpy as np
+
+import mpsgraph as mg
 
 QUESTION = "Tell me a long story about a lighthouse keeper."
 TARGET = 1.5
@@ -55,15 +62,48 @@ def time_steps(engine, prompt, count, threads):
     return tokens, [later - earlier for earlier, later in itertools.pairwise(clock)]
 
 
-def main():
-    from tokenizers import Tokenizer
+def attention_step(dtype, capacity, used, device, threads):
+    """A call that writes one row of each cache and attends: 32 heads over 8 key heads of 64 features."""
+    g = mg.Graph()
+    query, row = g.placeholder((1, 32, 1, 64), dtype, "query"), g.placeholder((1, 8, 64), dtype, "row")
+    last = g.placeholder((1, 1), mg.int64, "last")
+    shape = capacity, 8, 64
+    caches = {
+        name: mg.scatter_nd(g.placeholder(shape, dtype, name), last, row) for name in ("keys", "values")
+    }
+    views = [mg.permute_dims(cache, (1, 0, 2))[None] for cache in caches.values()]
+    outputs = caches | {"y": mg.nn.cached_attention(query, *views, ends=last + 1)}
+    executable = g.compile(outputs, device=device, threads=threads)
+    arrays = {name: np.ones(spec.shape, dtype) for name, spec in executable.inputs.items()}
+    arrays["last"] = np.array([[used - 1]])
+    feeds = {name: mg.TensorData(array, device=device) for name, array in arrays.items()}
+    out = {name: feeds[name] for name in caches}
+    return lambda: executable.run(feeds, out=out)
 
+
+def time_capacities(device, threads):
+    cases = [(64, 64), (64, 8192), (64, 65536), (8192, 8192)]
+    print(f"{device}, {threads} threads, least microseconds for a step")
+    print(f"{'keys in use':12}" + "".join(f"{f'{used} of {capacity}':>14}" for used, capacity in cases))
+    for dtype in (np.float32, np.float16, ml_dtypes.bfloat16):
+        steps = (attention_step(dtype, capacity, used, device, threads) for used, capacity in cases)
+        seconds = [min(timeit.repeat(step, number=1, repeat=100)) for step in steps]
+        print(f"{np.dtype(dtype).name:12}" + "".join(f"{1e6 * least:14.0f}" for least in seconds))
+
+
+def main():
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tokens", type=int, default=64)
     parser.add_argument("--turns", type=int, default=3)
     parser.add_argument("--threads", type=int, default=cores)
+    parser.add_argument("--capacity", metavar="DEVICE", nargs="?", const="cpu")
     options = parser.parse_args()
+    if options.capacity:
+        time_capacities(options.capacity, options.threads)
+        return
+
+    from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(str(generate.model_file(generate.MODEL, "tokenizer.json")))
     job = tokenizer.encode(generate.chat_prompt(QUESTION)).ids, options.tokens, options.threads

@@ -294,6 +294,7 @@ void Planner::visit(const Node& node) {
     case Op::Linear:
       return plan_linear(*this, node);
     case Op::Attention:
+    case Op::CachedAttention:
       return plan_attention(*this, node);
     default:
       return info(node.op).kind == OpKind::Reduction ? plan_reduction(*this, node)
@@ -324,9 +325,8 @@ bool has_fused_form(const Graph& graph, const Node& node) {
     case Op::RmsNorm:
       return shape.back() <= kMaxRowInRegisters;
     case Op::Attention:
-      // Tensor cores take only halves; float32 goes through cuBLASLt at full precision.
-      return itemsize(graph.dtype(node.result())) == 2 && shape.back() % 16 == 0 && shape.back() <= 128 &&
-             graph.shape(node.result()) == shape;
+    case Op::CachedAttention:
+      return has_attention_kernel(graph, node);
     default:
       return false;
   }

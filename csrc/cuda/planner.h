@@ -92,6 +92,7 @@ void plan_direct_convolution(Planner& planner, const Node& node);
 void plan_convolution(Planner& planner, const Node& node);
 void plan_matmul(Planner& planner, const Node& node);
 void plan_linear(Planner& planner, const Node& node);
+bool has_attention_kernel(const Graph& graph, const Node& node);
 void plan_attention(Planner& planner, const Node& node);
 
 }  // namespace mg::cuda

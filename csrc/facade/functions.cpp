@@ -420,5 +420,12 @@ Tensor batch_norm(const Tensor& x, const Tensor& mean, const Tensor& variance, c
   return detail::build("batch_norm", mg::ops::batch_norm, x, detail::if_given(mean),
                        detail::if_given(variance), detail::if_given(weight), detail::if_given(bias), epsilon);
 }
+Tensor cached_attention(const Tensor& query, const Tensor& keys, const Tensor& values, const Tensor& ends,
+                        const Tensor& starts, const Tensor& pages, const Tensor& mask, const Tensor& sinks,
+                        std::optional<double> scale, double softcap) {
+  return detail::build("cached_attention", mg::ops::cached_attention, query, keys, values, ends,
+                       detail::if_given(starts), detail::if_given(pages), detail::if_given(mask),
+                       detail::if_given(sinks), scale, softcap);
+}
 
 }  // namespace mpsgraph::nn

@@ -2,6 +2,7 @@
 
 #include <numbers>
 
+#include "base/element.h"
 #include "ir/block_decoding.h"
 #include "ir/ops/nn.h"
 #include "ir/safeguards.h"
@@ -26,7 +27,8 @@ Tensor plain_linear(const Tensors& operands, bool transposed) {
   return operands.size() == 3 ? result + operands[2] : result;
 }
 
-Tensor plain_attention(const Tensors& operands, const Attributes& attrs) {
+Tensor plain_attention(const Tensors& operands, const Attributes& attrs, double softcap = 0,
+                       std::optional<Tensor> sinks = {}) {
   const Tensor query = widen(operands[0]);
   const Tensor key = widen(operands[1]);
   const std::optional<Tensor> mask = whole_mask(operands, attrs);
@@ -40,10 +42,15 @@ Tensor plain_attention(const Tensors& operands, const Attributes& attrs) {
   };
 
   Tensor scores = by_query_head(matmul(by_key_head(query), matrix_transpose(key))) * attrs.real(Attr::Scale);
+  if (softcap != 0) scores = tanh(scores / softcap) * softcap;
   if (mask) scores = where(hides(*mask), *mask, scores + *mask);
-  const auto weigh = [&](Tensor values) {
-    return by_query_head(matmul(by_key_head(softmax(scores, 3)), values));
-  };
+  Tensor logits = scores;
+  if (sinks) {
+    const Tensor column = broadcast_to(along_axis(*sinks, 1, 4), join({extents(query, 0, 3), {1}}));
+    logits = concat({scores, astype(column, scores.dtype())}, 3);
+  }
+  const Tensor weights = slice_axis(softmax(logits, 3), 3, 0, extent(key, 2));
+  const auto weigh = [&](Tensor values) { return by_query_head(matmul(by_key_head(weights), values)); };
   const Tensor result =
       mask ? with_visible_values(widen(operands[2]), *mask, weigh) : weigh(widen(operands[2]));
   if (!attrs.flag(Attr::ZeroMaskedRows)) return result;
@@ -57,6 +64,45 @@ Tensor times_first_columns(const Node& node, Tensor x, Tensor weight) {
 }
 
 // Not through `dequantize`, which would round float64 scales.
+bool are_absent(Tensor sinks) {
+  const TensorData* data = sinks.graph->constant(sinks.id);
+  for (int64_t offset = 0; data && offset < data->nbytes(); offset += itemsize(data->dtype)) {
+    if (load_double(data->dtype, data->address() + offset) != -kInfinity) return false;
+  }
+  return data != nullptr;
+}
+
+// Gathers each sequence's pages and turns the ranges into a mask, which leaves `attention`.
+Tensor plain_cached_attention(const Tensors& operands, const Attributes& attrs) {
+  Graph& graph = *operands[0].graph;
+  const Tensor sinks = operands[6];
+  const bool has_mask = operands.size() == 8;
+  DType dtype = result_type({operands[0], operands[1], operands[2]});
+  if (has_mask) dtype = promote_types(dtype, operands[7].dtype());
+  const auto in_order = [&](Tensor cache) {
+    return astype(merge_axes(permute_dims(take(cache, operands[3], 0), {0, 2, 1, 3, 4}), 2, 4), dtype);
+  };
+  const Tensor keys = in_order(operands[1]);
+
+  Tensor mask = has_mask ? astype(operands[7], dtype) : Operand(0).to(graph, dtype);
+  // What hides a key in float16 is far too high to do so in a wider dtype.
+  if (has_mask && hiding_mask(operands[7].dtype()) != hiding_mask(dtype))
+    mask = where(hides(operands[7]), mask * 0x1p100, mask);
+  const Tensor place = along_axis(astype(iota(graph, extent(keys, 2)), DType::Int32), 3, 4);
+  const auto limit = [&](Tensor x) {
+    return expand_dims(astype(clip(x, 0, extent(keys, 2).operand()), DType::Int32), {1, 3});
+  };
+  mask = where(logical_and(less_equal(limit(operands[4]), place), less(place, limit(operands[5]))), mask,
+               -kInfinity);
+
+  const Tensors whole{astype(operands[0], dtype), keys, in_order(operands[2]), mask};
+  const Attributes plain{
+      {Attr::Scale, attrs.real(Attr::Scale)}, {Attr::Causal, false}, {Attr::ZeroMaskedRows, true}};
+  const double softcap = attrs.real(Attr::Softcap);
+  if (!are_absent(sinks)) return plain_attention(whole, plain, softcap, sinks);
+  return softcap == 0 ? emit(Op::Attention, whole, plain) : plain_attention(whole, plain, softcap);
+}
+
 Tensor plain_quantized_linear(const Node& node, const Tensors& operands) {
   Tensor levels = operands[1];
   if (node.attrs.integer(Attr::Bits) == 4)
@@ -91,6 +137,8 @@ Tensor plain_form(const Node& node, const Tensors& operands) {
       return plain_linear(operands, attrs.flag(Attr::Transposed));
     case Op::Attention:
       return plain_attention(operands, attrs);
+    case Op::CachedAttention:
+      return plain_cached_attention(operands, attrs);
     case Op::QuantizedLinear:
       return plain_quantized_linear(node, operands);
     case Op::Dequantize:

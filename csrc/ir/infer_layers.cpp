@@ -124,6 +124,26 @@ Dims dequantized_dims(const Inference& in, size_t data) {
 
 constexpr const char* kBiasReason = "the bias needs one value for each output feature";
 
+// Checks an attention's query, keys and values, all but their first axis. Returns the keys' length.
+Dim matched_heads(const Inference& in) {
+  for (const size_t i : {0, 1, 2}) in.require(in.rank(i) == 4, "needs [batch, heads, length, features]");
+  const Dims& query = in.dims(0);
+  const Dims& key = in.dims(1);
+  const Dim key_heads = in.unify(key[1], in.dims(2)[1], "key and value have different heads");
+  in.unify(query[3], key[3], "query and key have different features");
+  if (query[1].is_static() && key_heads.is_static() && query[1] != key_heads) {
+    in.require(key_heads.value() > 0 && query[1].value() % key_heads.value() == 0,
+               "the query's heads must be a multiple of the key's");
+  }
+  return in.unify(key[2], in.dims(2)[2], "key and value have different lengths");
+}
+
+void require_mask(const Inference& in, size_t operand, const Dims& scores) {
+  if (operand >= in.operand_count()) return;
+  in.require(in.rank(operand) == 4, "needs [batch, heads, length, features]");
+  in.require_broadcasts(in.dims(operand), scores, "the mask does not broadcast to the scores");
+}
+
 }  // namespace
 
 void matmul(Inference& in) {
@@ -168,25 +188,33 @@ void linear(Inference& in) {
 }
 
 void attention(Inference& in) {
-  for (size_t i = 0; i < in.operand_count(); ++i)
-    in.require(in.rank(i) == 4, "needs [batch, heads, length, features]");
+  const Dim keys = matched_heads(in);
   const Dims& query = in.dims(0);
-  const Dims& key = in.dims(1);
-  const Dims& value = in.dims(2);
   const Dim batch =
-      in.unify(in.unify(query[0], key[0], "the batches differ"), value[0], "the batches differ");
-  const Dim key_heads = in.unify(key[1], value[1], "key and value have different heads");
-  const Dim keys = in.unify(key[2], value[2], "key and value have different lengths");
-  in.unify(query[3], key[3], "query and key have different features");
-  if (query[1].is_static() && key_heads.is_static() && query[1] != key_heads) {
-    in.require(key_heads.value() > 0 && query[1].value() % key_heads.value() == 0,
-               "the query's heads must be a multiple of the key's");
+      in.unify(in.unify(query[0], in.dims(1)[0], "the batches differ"), in.dims(2)[0], "the batches differ");
+  require_mask(in, 3, {batch, query[1], query[2], keys});
+  in.result(in.common_float(), {batch, query[1], query[2], in.dims(2)[3]});
+}
+
+void cached_attention(Inference& in) {
+  for (size_t i = 0; i < in.operand_count(); ++i) {
+    const bool is_position = i >= 3 && i <= 5;
+    in.require_dtype(is_position ? in.dtype(i) == DType::Int64 : is_float(in.dtype(i)),
+                     "needs int64 pages, starts and ends, and floats for the rest");
+    if (is_position) in.require(in.rank(i) == 2, "the pages, starts and ends must have rank 2");
   }
-  if (in.operand_count() == 4) {
-    in.require_broadcasts(in.dims(3), {batch, query[1], query[2], keys},
-                          "the mask does not broadcast to the scores");
-  }
-  in.result(in.common_float(), {batch, query[1], query[2], value[3]});
+  const Dim page_size = matched_heads(in);
+  const Dims& query = in.dims(0);
+  in.unify(in.dims(1)[0], in.dims(2)[0], "the keys and values have different numbers of pages");
+  const Dim batch = in.unify(query[0], in.dims(3)[0], "the pages need one row for each sequence");
+  for (const size_t i : {4, 5})
+    in.require_broadcasts(in.dims(i), {batch, query[2]},
+                          "the starts and ends must broadcast to [batch, queries]");
+  require_vector(in, 6, query[1], "the sinks need one value for each head");
+  require_mask(in, 7, {batch, query[1], query[2], in.product({in.dims(3)[1], page_size})});
+  const double softcap = in.attrs.real(Attr::Softcap);
+  in.require(std::isfinite(softcap) && softcap >= 0, "the softcap must be finite and not negative");
+  in.result(in.dtype(0), {batch, query[1], query[2], in.dims(2)[3]});
 }
 
 void quantized_linear(Inference& in) {

@@ -21,15 +21,25 @@ int64_t checked(int64_t index, const IndexCheck& check) {
        " do not fit in an axis of ", check.extent);
 }
 
+bool takes_indices(const Node& node) {
+  return info(node.op).kind == OpKind::Indexing || node.op == Op::CachedAttention;
+}
+
 class Guard {
  public:
   ValueId apply(Pass& pass, const Node& node) {
-    if (info(node.op).kind != OpKind::Indexing) return simplify_node(pass, node, Folding::Small);
+    if (!takes_indices(node)) return simplify_node(pass, node, Folding::Small);
     Graph& graph = pass.graph();
     const std::string where = Graph::describe(node);
     if (node.op == Op::CheckIndex) {
       return guard(pass, node.operands[0],
                    {{graph.ints(node.operands[1])[0], 1, node.attrs.flag(Attr::Wrap), where}});
+    }
+    ValueIds operands = node.operands;
+    if (node.op == Op::CachedAttention) {
+      operands[3] =
+          guard(pass, node.operand("pages"), {{graph.shape(node.operand("keys"))[0], 1, true, where}});
+      return graph.add(node.op, operands, node.attrs);
     }
     const Shape shape = graph.shape(node.operands[0]);
     std::vector<IndexCheck> checks;
@@ -40,7 +50,6 @@ class Guard {
       for (size_t axis = 0; axis < shape.size(); ++axis)
         checks.push_back({shape[axis], block[axis], true, where});
     }
-    ValueIds operands = node.operands;
     ValueId& indices = operands[node.op == Op::UpdateSlice ? 2 : 1];
     indices = guard(pass, indices, checks);
     return graph.add(node.op, operands, node.attrs);
@@ -122,8 +131,7 @@ void verify_indices(const TensorData& report, const std::vector<IndexCheck>& che
 }
 
 GuardedGraph guard_indices(Graph graph) {
-  const auto indexes = [](const Node& node) { return info(node.op).kind == OpKind::Indexing; };
-  if (std::none_of(graph.nodes().begin(), graph.nodes().end(), indexes)) return {std::move(graph), {}};
+  if (std::none_of(graph.nodes().begin(), graph.nodes().end(), takes_indices)) return {std::move(graph), {}};
   Guard guard;
   Graph guarded =
       Pass(graph).run([&](Pass& pass, const Node& node) { return guard.apply(pass, node); },

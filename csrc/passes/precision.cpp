@@ -83,6 +83,11 @@ bool is_of_packed_weight(const Node& node, size_t operand) {
   return node.op == Op::BlockLinear && operand >= 1 && operand <= 4;
 }
 
+// `cached_attention` takes any float dtype for all but its query, so a cache is never converted.
+bool keeps_dtype(const Node& node, size_t operand) {
+  return (node.op == Op::CachedAttention && operand > 0) || is_of_packed_weight(node, operand);
+}
+
 // The attention whose NaNs the node replaces, if any. Devices must see the two in one dtype.
 ValueId repaired_attention(const Graph& graph, const Node& node) {
   const Node* test = node.op == Op::Select ? graph.producer(node.operands[0], Op::IsNan) : nullptr;
@@ -228,7 +233,7 @@ class Narrowing {
   bool operand_fits(const Node& node, size_t index) {
     const ValueId operand = node.operands[index];
     if (source_.dtype(operand) != DType::Float32 || is_attention_mask(node, index) ||
-        is_of_packed_weight(node, index))
+        keeps_dtype(node, index))
       return true;
     const Constants::Data& data = source_.shared_constant(operand);
     return data ? constant_fits(constants_.sizes(data), half_, node, index) : fits_[operand];
@@ -289,7 +294,7 @@ class Narrowing {
     ValueIds operands;
     for (size_t i = 0; i < (parts_with_bias ? last : last + 1); ++i) {
       const ValueId copy = copier_[node.operands[i]];
-      const bool narrows = source_.dtype(node.operands[i]) == DType::Float32 && !is_of_packed_weight(node, i);
+      const bool narrows = source_.dtype(node.operands[i]) == DType::Float32 && !keeps_dtype(node, i);
       operands.push_back(!narrows ? copy : narrow(is_attention_mask(node, i) ? fitted_mask(node) : copy));
     }
     ValueId result = graph_.add(node.op, operands, node.attrs);
@@ -335,6 +340,27 @@ class Narrowing {
 };
 
 }  // namespace
+
+// Undoes `fitted_mask`.
+ValueId before_narrowing(const Graph& graph, ValueId mask) {
+  const auto operand = [&](ValueId value, Op op, size_t index) {
+    const Node* node = value == kNoValue ? nullptr : graph.producer(value, op);
+    return node ? node->operands[index] : kNoValue;
+  };
+  const ValueId saturated = operand(mask, Op::Cast, 0);
+  const ValueId shifted = operand(saturated, Op::Select, 2);
+  const ValueId is_large = operand(operand(saturated, Op::Select, 0), Op::And, 0);
+  if (shifted == kNoValue || operand(operand(is_large, Op::Less, 1), Op::Abs, 0) != shifted ||
+      operand(operand(operand(saturated, Op::Select, 1), Op::Multiply, 0), Op::Sign, 0) != shifted ||
+      graph.scalar(operand(is_large, Op::Less, 0)) != largest_finite(graph.dtype(mask)))
+    return mask;
+  const ValueId original = operand(shifted, Op::Subtract, 0);
+  const ValueId shift = operand(shifted, Op::Subtract, 1);
+  const bool is_shifted = original != kNoValue &&
+                          operand(operand(shift, Op::Select, 2), Op::ReduceMax, 0) == original &&
+                          graph.rank(shift) == 4 && graph.type(shift).dims.back() == Dim(1);
+  return is_shifted ? original : shifted;
+}
 
 Graph lower_precision(const Graph& graph, DType half) {
   Constants constants(half);

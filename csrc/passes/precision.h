@@ -18,6 +18,9 @@ Graph lower_precision(const Graph& graph, DType half);
 // bitcast to int32 and back, which `lower_precision` removes.
 Graph mark_exact_products(const Graph& graph);
 
+// The float32 mask that `lower_precision` made this one from, or else the mask itself.
+ValueId before_narrowing(const Graph& graph, ValueId mask);
+
 // How far back from a value the arithmetic must stay in float32.
 enum class Exactness : uint8_t {
   None,

@@ -89,7 +89,8 @@ Graph with_marks(const Graph& source, std::vector<Origin> origins) {
 
 bool is_product(Op op) {
   return op == Op::MatMul || op == Op::Linear || op == Op::Conv || op == Op::ConvTranspose ||
-         op == Op::Attention || op == Op::QuantizedLinear || op == Op::BlockLinear;
+         op == Op::Attention || op == Op::CachedAttention || op == Op::QuantizedLinear ||
+         op == Op::BlockLinear;
 }
 
 Exactness exactness_of(const Node& node, const std::vector<Exactness>& needs) {

@@ -43,7 +43,9 @@ ValueId bias_alone(Pass& pass, const Node& node, size_t axis) {
 ValueId attention_over_nothing(Pass& pass, const Node& node) {
   const Graph& graph = pass.graph();
   const DType dtype = graph.dtype(node.result());
-  if (is_empty(graph, node.operands[2])) return pass.fill(dtype, 0, graph.shape(node.result()));
+  const bool has_no_pages = node.op == Op::CachedAttention && is_empty(graph, node.operand("pages"));
+  if (is_empty(graph, node.operands[2]) || has_no_pages)
+    return pass.fill(dtype, 0, graph.shape(node.result()));
   // With no features every score is 0, as it is with one feature of zeros.
   ValueIds operands = node.operands;
   for (const size_t i : {0, 1}) {
@@ -51,7 +53,7 @@ ValueId attention_over_nothing(Pass& pass, const Node& node) {
     shape.back() = 1;
     operands[i] = pass.fill(dtype, 0, shape);
   }
-  return pass.add(Op::Attention, operands, Attributes(node.attrs).set(Attr::Scale, 1.0));
+  return pass.add(node.op, operands, Attributes(node.attrs).set(Attr::Scale, 1.0));
 }
 
 }  // namespace
@@ -101,6 +103,7 @@ ValueId remove_empty(Pass& pass, const Node& node) {
     case Op::BlockLinear:
       return bias_alone(pass, node, shape.size() - 1);
     case Op::Attention:
+    case Op::CachedAttention:
       return attention_over_nothing(pass, node);
     default:
       return kNoValue;  // a gather from nothing, which the index guard refuses

@@ -38,7 +38,7 @@ def test_the_op_cases_compile(group):
 def test_attention_compiles(dtype):
     g = mg.Graph()
     q, k, v = (g.placeholder((2, 4, 70, 32), dtype) for _ in "qkv")
-    assert "attend(Sizes" in kernels_of(g, mg.nn.scaled_dot_product_attention(q, k, v, is_causal=True))
+    assert "attend(p" in kernels_of(g, mg.nn.scaled_dot_product_attention(q, k, v, is_causal=True))
 
 
 def test_attention_that_zeroes_its_nans_is_one_kernel():

@@ -11,6 +11,7 @@ bool has_contraction(const Graph& graph, const Node& node) {
     case Op::Linear:
     case Op::MatMul:
     case Op::Attention:
+    case Op::CachedAttention:
     case Op::Conv:
     case Op::ConvTranspose:
       return fits_float32;
@@ -39,6 +40,7 @@ bool plan_contraction(Planner& planner, const Node& node) {
       plan_integer_linear(planner, node);
       return true;
     case Op::Attention:
+    case Op::CachedAttention:
       plan_attention(planner, node);
       return true;
     case Op::Conv:

@@ -14,11 +14,18 @@ int64_t visible_keys(const float* mask, float hidden, int64_t keys) {
   return end == 0 ? keys : end;
 }
 
-float exponentiate(float* scores, const float* mask, float hidden, float scale, int64_t keys,
+float exponentiate(float* scores, const float* mask, const ScoreRule& rule, int64_t keys,
                    int64_t padded_keys) {
+  const float hidden = rule.hidden;
+  float scale = rule.scale;
+  if (rule.softcap != 0) {
+    for (int64_t i = 0; i < keys; i += kLanes)
+      store(scores + i, tanh(load(scores + i) * (scale / rule.softcap)));
+    scale = rule.softcap;
+  }
   const auto masked = [=](Vec score, Vec bias) { return bias <= hidden ? bias : score * scale + bias; };
   // A NaN need not reach the peak: it reaches the sum by itself.
-  Vec peaks = splat(-kInfinity);
+  Vec peaks = splat(rule.sink);
   int64_t i = 0;
   for (; i + kLanes <= keys; i += kLanes) {
     const Vec v = mask ? masked(load(scores + i), load(mask + i)) : load(scores + i) * scale;
@@ -41,7 +48,8 @@ float exponentiate(float* scores, const float* mask, float hidden, float scale, 
     store(scores + i, weights);
   }
   for (; i < padded_keys; i += kLanes) store(scores + i, Vec{});
-  return reduce_sum(sums);
+  if (rule.sink == -kInfinity) return reduce_sum(sums);
+  return reduce_sum(sums) + exp2_flushed(splat((rule.sink - peak) * kLog2E))[0];
 }
 
 void scale_row(const float* from, float factor, float* to, int64_t count) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "cpu/kernels/attention.h"
 #include "cpu/linalg/gemm.h"
@@ -15,86 +16,250 @@ constexpr int64_t kBlockQueries = 4 * kTileRows;
 constexpr int64_t kFewestTaskQueries = 2 * kBlockQueries;
 constexpr int64_t kMostTaskQueries = 20 * kBlockQueries;
 constexpr int64_t kTasksPerThread = 4;
-// With this few queries, as in decoding, keys and values are read where they lie.
+// With this few queries, as in decoding, keys and values are not packed.
 constexpr int64_t kMostUnpackedQueries = 2;
+// Bounds the rows of scores that such a task holds.
+constexpr int64_t kMostUnpackedHeads = 8;
 constexpr int64_t kLineFloats = 16;
+// Keys are widened, or gathered from their pages, this many at a time. It is whole panels on every
+// instruction set.
+constexpr int64_t kTileKeys = 64;
 
-// Some queries of one head.
-class HeadTask {
+int64_t end_of(Range range) { return range.first + range.count; }
+
+// The shortest range that holds both. An empty one counts for nothing.
+Range joined(Range a, Range b) {
+  if (a.count == 0 || b.count == 0) return a.count == 0 ? b : a;
+  const int64_t first = std::min(a.first, b.first);
+  return {first, std::max(end_of(a), end_of(b)) - first};
+}
+
+// The keys that a query may see, whatever the mask says.
+Range allowed_keys(const Attention& op, int64_t batch, int64_t query) {
+  if (!op.ends.data) return {0, op.causal ? std::min(op.keys, query + 1) : op.keys};
+  const int64_t first = std::clamp<int64_t>(op.starts.at(batch, query), 0, op.keys);
+  return {first, std::clamp(op.ends.at(batch, query), first, op.keys) - first};
+}
+
+Matrix transposed(const Matrix& m) {
+  return strided_matrix(m.data, m.columns, m.depth, m.column_stride, m.depth_stride);
+}
+
+// The keys, or the values, of one head of one sequence.
+class HeadRows {
  public:
-  HeadTask(const Attention& attention, int64_t batch, int64_t head, Range queries)
-      : op_(attention), batch_(batch), head_(head), queries_(queries) {
-    for (int64_t i = 0; i < queries.count; ++i) {
-      const bool repeats = i > 0 && !op_.causal && op_.mask.row_stride == 0;
-      visible_[i] = repeats ? visible_[0] : count_visible(queries.first + i);
-    }
-    const int64_t keys = *std::max_element(visible_, visible_ + queries.count);
-    const int64_t key_head = head / (op_.heads / op_.key_heads);
-    keys_ = strided_matrix(op_.key.at(batch, key_head), op_.features, keys, op_.key.feature_stride,
-                           op_.key.row_stride);
-    values_ = strided_matrix(op_.value.at(batch, key_head), keys, op_.value_features, op_.value.row_stride,
-                             op_.value.feature_stride);
-    score_stride_ = round_up(keys, gemm_.panel_width) + kLineFloats;
-  }
+  HeadRows(const Attention& op, const Pages& pages, int64_t features, int64_t batch, int64_t head)
+      : op_(op), pages_(pages), features_(features), batch_(batch), head_(head) {}
 
-  void run_unpacked() const {
-    auto* scores = reinterpret_cast<float*>(thread_scratch(score_stride_ * sizeof(float)));
-    for (int64_t i = 0; i < queries_.count; ++i) {
-      gemm_.multiply_row(query(i), keys_, {0, keys_.columns}, scores);
-      const float factor = exponentiate(i, scores, keys_.columns);
-      gemm_.multiply_row(scores, values_, {0, values_.columns}, result(i));
-      if (may_have_leaked(result(i))) sum_visible_values(i, scores, result(i));
-      kernels_.scale_row(result(i), factor, result(i), values_.columns);
-    }
-  }
-
-  void run_packed() const {
-    const int64_t width = gemm_.panel_width;
-    const int64_t value_width = round_up(values_.columns, width);
-    const int64_t key_floats = round_up(keys_.columns, width) * keys_.depth;
-    const int64_t value_floats = value_width * values_.depth;
-    const int64_t floats = key_floats + value_floats + kBlockQueries * (score_stride_ + value_width);
-    auto* key_panels = reinterpret_cast<float*>(thread_scratch(floats * sizeof(float)));
-    float* value_panels = key_panels + key_floats;
-    float* sums = value_panels + value_floats;
-    float* scores = sums + kBlockQueries * value_width;
-    gemm_.make_panels(keys_, {0, keys_.depth}, {0, keys_.columns}, key_panels);
-    gemm_.make_panels(values_, {0, values_.depth}, {0, values_.columns}, value_panels);
-
-    for (int64_t first = 0; first < queries_.count; first += kBlockQueries) {
-      const int64_t rows = std::min(kBlockQueries, queries_.count - first);
-      const int64_t keys = *std::max_element(visible_ + first, visible_ + first + rows);
-      gemm_.multiply_block({query(first), op_.query.row_stride, key_panels, keys_.depth * width, scores,
-                            score_stride_, rows, keys_.depth, round_up(keys, width / 2)});
-      float factors[kBlockQueries];
-      for (int64_t i = 0; i < rows; ++i)
-        factors[i] = exponentiate(first + i, scores + i * score_stride_, keys);
-      gemm_.multiply_block({scores, score_stride_, value_panels, values_.depth * width, sums, value_width,
-                            rows, keys, round_up(values_.columns, width / 2)});
-      const bool leaked = may_have_leaked(sums);
-      for (int64_t i = 0; i < rows; ++i) {
-        if (leaked) sum_visible_values(first + i, scores + i * score_stride_, sums + i * value_width);
-        kernels_.scale_row(sums + i * value_width, factors[i], result(first + i), values_.columns);
-      }
+  // Calls visit(offset in the range, float32 matrix of [keys, features]) on consecutive parts of the range.
+  // A part lies where it is if it can, and otherwise in `tile`. Offsets are multiples of kTileKeys.
+  template <class Visit>
+  void for_each_part(Range keys, float* tile, const Visit& visit) const {
+    for (int64_t done = 0; done < keys.count;) {
+      const int64_t first = keys.first + done;
+      const int64_t left = keys.count - done;
+      const int64_t run = left_in_page(first);
+      const int64_t in_place = pages_.widen ? 0 : run >= left ? left : run / kTileKeys * kTileKeys;
+      const Matrix part =
+          in_place > 0 ? strided_matrix(row(first), in_place, features_, pages_.row_stride / pages_.itemsize,
+                                        pages_.feature_stride / pages_.itemsize)
+                       : gather({first, std::min(left, kTileKeys)}, tile);
+      visit(done, part);
+      done += part.depth;
     }
   }
 
  private:
-  const float* query(int64_t i) const { return op_.query.at(batch_, head_, queries_.first + i); }
-  float* result(int64_t i) const { return op_.result.at(batch_, head_, queries_.first + i); }
-  const float* mask(int64_t row) const { return op_.mask.data ? op_.mask.at(batch_, head_, row) : nullptr; }
-
-  int64_t count_visible(int64_t row) const {
-    const int64_t keys = op_.causal ? std::min(op_.keys, row + 1) : op_.keys;
-    return op_.mask.data ? kernels_.visible_keys(mask(row), op_.hidden, keys) : keys;
+  int64_t left_in_page(int64_t key) const {
+    return op_.page_table.data ? op_.page_size - key % op_.page_size : op_.keys - key;
   }
 
-  // Returns what normalises the row.
-  float exponentiate(int64_t i, float* scores, int64_t padded_keys) const {
-    const float sum = kernels_.exponentiate(scores, mask(queries_.first + i), op_.hidden, op_.scale,
-                                            visible_[i], padded_keys);
-    if (op_.zero_nan_rows && !std::isgreater(sum, 0.0F)) {
-      std::fill_n(scores, padded_keys, 0.0F);
+  const std::byte* row(int64_t key) const {
+    if (!op_.page_table.data) return pages_.at(batch_, head_, key);
+    return pages_.at(op_.page_table.at(batch_, key / op_.page_size), head_, key % op_.page_size);
+  }
+
+  void widen(float* to, const std::byte* from, int64_t count) const {
+    if (pages_.widen) return pages_.widen(to, from, nullptr, nullptr, count);
+    std::memcpy(to, from, count * sizeof(float));
+  }
+
+  // The tile keeps the innermost axis of the pages.
+  Matrix gather(Range keys, float* tile) const {
+    const bool by_rows = pages_.feature_stride == pages_.itemsize;
+    for (int64_t done = 0; done < keys.count;) {
+      const int64_t count = std::min(keys.count - done, left_in_page(keys.first + done));
+      const std::byte* from = row(keys.first + done);
+      if (!by_rows) {
+        for (int64_t i = 0; i < features_; ++i)
+          widen(tile + i * kTileKeys + done, from + i * pages_.feature_stride, count);
+      } else if (pages_.row_stride == features_ * pages_.itemsize) {
+        widen(tile + done * features_, from, count * features_);
+      } else {
+        for (int64_t i = 0; i < count; ++i)
+          widen(tile + (done + i) * features_, from + i * pages_.row_stride, features_);
+      }
+      done += count;
+    }
+    return strided_matrix(tile, keys.count, features_, by_rows ? features_ : 1, by_rows ? 1 : kTileKeys);
+  }
+
+  const Attention& op_;
+  const Pages& pages_;
+  int64_t features_;
+  int64_t batch_;
+  int64_t head_;
+};
+
+// Some queries of some heads that share a key head. Its rows run through the queries of each head in turn.
+class HeadTask {
+ public:
+  HeadTask(const Attention& attention, int64_t batch, Range heads, Range queries)
+      : op_(attention),
+        batch_(batch),
+        queries_(queries.count),
+        row_count_(heads.count * queries.count),
+        keys_(op_, op_.key, op_.features, batch, heads.first / (op_.heads / op_.key_heads)),
+        values_(op_, op_.value, op_.value_features, batch, heads.first / (op_.heads / op_.key_heads)) {
+    const bool are_alike = !op_.causal && !op_.ends.data && op_.mask.row_stride == 0;
+    Row* row = rows_;
+    for (int64_t head = heads.first; head < end_of(heads); ++head) {
+      for (int64_t query = queries.first; query < end_of(queries); ++query, ++row) {
+        *row = {head, query, are_alike && query > queries.first ? row[-1].keys : visible_keys(head, query)};
+        seen_ = joined(seen_, row->keys);
+      }
+    }
+    score_stride_ = round_up(seen_.count, gemm_.panel_width) + kLineFloats;
+  }
+
+  void run() {
+    if (seen_.count == 0) return clear({0, row_count_});
+    op_.queries <= kMostUnpackedQueries ? run_unpacked() : run_packed();
+  }
+
+ private:
+  struct Row {
+    int64_t head;
+    int64_t query;
+    Range keys;
+  };
+
+  // Scratch memory, which the tile comes before.
+  float* reserve(int64_t floats) {
+    const int64_t tile_floats = kTileKeys * std::max(op_.features, op_.value_features);
+    tile_ = reinterpret_cast<float*>(thread_scratch((tile_floats + floats) * sizeof(float)));
+    return tile_ + tile_floats;
+  }
+
+  // Each part of the keys and values serves all the rows while it is in the cache.
+  void run_unpacked() {
+    const int64_t features = op_.value_features;
+    float* scores = reserve(row_count_ * score_stride_ + features);
+    float* sums = scores + row_count_ * score_stride_;
+    keys_.for_each_part(seen_, tile_, [&](int64_t offset, const Matrix& part) {
+      for (int64_t done = 0; done < part.depth; done += kTileKeys) {
+        const Range columns{done, std::min(kTileKeys, part.depth - done)};
+        for (int64_t i = 0; i < row_count_; ++i)
+          gemm_.multiply_row(query(i), transposed(part), columns, scores + i * score_stride_ + offset + done);
+      }
+    });
+    float factors[kMostUnpackedQueries * kMostUnpackedHeads];
+    for (int64_t i = 0; i < row_count_; ++i) factors[i] = exponentiate(i, scores + i * score_stride_, seen_);
+    clear({0, row_count_});
+    values_.for_each_part(seen_, tile_, [&](int64_t offset, const Matrix& whole) {
+      for (int64_t done = 0; done < whole.depth; done += kTileKeys) {
+        Matrix part = whole;
+        part.data += done * whole.depth_stride * int64_t{sizeof(float)};
+        part.depth = std::min(kTileKeys, whole.depth - done);
+        for (int64_t i = 0; i < row_count_; ++i) {
+          gemm_.multiply_row(scores + i * score_stride_ + offset + done, part, {0, features}, sums);
+          gemm_.apply_epilogue({.residual = result(i)}, sums, 0, result(i), 0, 1, features);
+        }
+      }
+    });
+    for (int64_t i = 0; i < row_count_; ++i) {
+      if (may_have_leaked(result(i))) sum_visible_values(i, scores + i * score_stride_, seen_, result(i));
+      kernels_.scale_row(result(i), factors[i], result(i), features);
+    }
+  }
+
+  void run_packed() {
+    const int64_t width = gemm_.panel_width;
+    const int64_t value_width = round_up(op_.value_features, width);
+    const int64_t key_floats = round_up(seen_.count, width) * op_.features;
+    const int64_t value_floats = value_width * seen_.count;
+    float* key_panels = reserve(key_floats + value_floats + kBlockQueries * (score_stride_ + value_width));
+    float* value_panels = key_panels + key_floats;
+    float* sums = value_panels + value_floats;
+    float* scores = sums + kBlockQueries * value_width;
+    keys_.for_each_part(seen_, tile_, [&](int64_t offset, const Matrix& part) {
+      gemm_.make_panels(transposed(part), {0, op_.features}, {0, part.depth},
+                        key_panels + offset * op_.features);
+    });
+    values_.for_each_part(seen_, tile_, [&](int64_t offset, const Matrix& part) {
+      for (int64_t column = 0; column < part.columns; column += width) {
+        gemm_.make_panels(part, {0, part.depth}, {column, std::min(width, part.columns - column)},
+                          value_panels + column * seen_.count + offset * width);
+      }
+    });
+
+    for (Range block{0, 0}; end_of(block) < row_count_;) {
+      // A block stays within one head, so that its queries are evenly spaced.
+      block = {end_of(block), std::min(kBlockQueries, queries_ - end_of(block) % queries_)};
+      Range keys{0, 0};
+      for (int64_t i = block.first; i < end_of(block); ++i) keys = joined(keys, rows_[i].keys);
+      if (keys.count == 0) {
+        clear(block);
+        continue;
+      }
+      const int64_t skipped = (keys.first - seen_.first) / width * width;
+      keys = {seen_.first + skipped, end_of(keys) - seen_.first - skipped};
+      gemm_.multiply_block({query(block.first), op_.query.row_stride, key_panels + skipped * op_.features,
+                            op_.features * width, scores, score_stride_, block.count, op_.features,
+                            round_up(keys.count, width / 2)});
+      float factors[kBlockQueries];
+      for (int64_t i = 0; i < block.count; ++i)
+        factors[i] = exponentiate(block.first + i, scores + i * score_stride_, keys);
+      gemm_.multiply_block({scores, score_stride_, value_panels + skipped * width, seen_.count * width, sums,
+                            value_width, block.count, keys.count, round_up(op_.value_features, width / 2)});
+      const bool leaked = may_have_leaked(sums);
+      for (int64_t i = 0; i < block.count; ++i) {
+        if (leaked)
+          sum_visible_values(block.first + i, scores + i * score_stride_, keys, sums + i * value_width);
+        kernels_.scale_row(sums + i * value_width, factors[i], result(block.first + i), op_.value_features);
+      }
+    }
+  }
+
+  const float* query(int64_t i) const { return op_.query.at(batch_, rows_[i].head, rows_[i].query); }
+  float* result(int64_t i) const { return op_.result.at(batch_, rows_[i].head, rows_[i].query); }
+  // From the row's first key on.
+  const float* mask(int64_t i) const {
+    return op_.mask.data ? op_.mask.at(batch_, rows_[i].head, rows_[i].query) + rows_[i].keys.first : nullptr;
+  }
+
+  void clear(Range rows) const {
+    for (int64_t i = rows.first; i < end_of(rows); ++i) std::fill_n(result(i), op_.value_features, 0.0F);
+  }
+
+  Range visible_keys(int64_t head, int64_t query) const {
+    Range keys = allowed_keys(op_, batch_, query);
+    if (op_.mask.data)
+      keys.count =
+          kernels_.visible_keys(op_.mask.at(batch_, head, query) + keys.first, op_.hidden, keys.count);
+    return keys;
+  }
+
+  // Turns the scores of the `scored` keys into weights, and returns what normalises them.
+  float exponentiate(int64_t i, float* scores, Range scored) const {
+    const Row& row = rows_[i];
+    const int64_t before = row.keys.count == 0 ? 0 : row.keys.first - scored.first;
+    const ScoreRule rule{op_.scale, op_.softcap, op_.hidden, op_.sinks ? op_.sinks[row.head] : -INFINITY};
+    std::fill_n(scores, before, 0.0F);
+    const float sum =
+        kernels_.exponentiate(scores + before, mask(i), rule, row.keys.count, scored.count - before);
+    if (row.keys.count == 0 || (op_.zero_nan_rows && !std::isgreater(sum, 0.0F))) {
+      std::fill_n(scores, scored.count, 0.0F);
       return 0;
     }
     return sum == 0 && op_.zero_masked_rows ? 0 : 1 / sum;
@@ -103,52 +268,74 @@ class HeadTask {
   // A weight of zero does not hide a value that is not finite, so such a value shows in every row of a
   // product with it.
   bool may_have_leaked(const float* sums) const {
-    return (op_.mask.data || op_.causal) && !kernels_.is_finite(sums, values_.columns);
+    return (op_.mask.data || op_.causal || op_.ends.data) && !kernels_.is_finite(sums, op_.value_features);
   }
 
-  void sum_visible_values(int64_t i, const float* weights, float* sums) const {
-    const float* bias = mask(queries_.first + i);
-    const int64_t features = values_.columns;
-    std::fill_n(sums, features, 0.0F);
-    for (int64_t key = 0; key < visible_[i]; ++key) {
-      const float weight = weights[key];
-      if (bias && bias[key] <= op_.hidden && weight == 0) continue;
-      const float* value = reinterpret_cast<const float*>(values_.data) + key * values_.depth_stride;
-      for (int64_t j = 0; j < features; ++j) sums[j] += weight * value[j * values_.column_stride];
-    }
+  void sum_visible_values(int64_t i, const float* weights, Range scored, float* sums) const {
+    const float* bias = mask(i);
+    const Range keys = rows_[i].keys;
+    std::fill_n(sums, op_.value_features, 0.0F);
+    values_.for_each_part(keys, tile_, [&](int64_t offset, const Matrix& part) {
+      for (int64_t key = 0; key < part.depth; ++key) {
+        const float weight = weights[keys.first - scored.first + offset + key];
+        if (bias && bias[offset + key] <= op_.hidden && weight == 0) continue;
+        const float* value = reinterpret_cast<const float*>(part.data) + key * part.depth_stride;
+        for (int64_t j = 0; j < part.columns; ++j) sums[j] += weight * value[j * part.column_stride];
+      }
+    });
   }
 
   const GemmKernels& gemm_ = gemm_kernels();
   const AttentionKernels& kernels_ = attention_kernels();
   const Attention& op_;
   int64_t batch_;
-  int64_t head_;
-  Range queries_;
-  Matrix keys_;  // transposed
-  Matrix values_;
+  int64_t queries_;
+  int64_t row_count_;
+  HeadRows keys_;
+  HeadRows values_;
+  Range seen_{0, 0};  // by any row
   int64_t score_stride_;
-  int64_t visible_[kMostTaskQueries];
+  float* tile_ = nullptr;
+  Row rows_[kMostTaskQueries];
 };
+
+double estimated_cycles(const Attention& op) {
+  int64_t scores = 0;
+  for (int64_t batch = 0; batch < op.batch; ++batch) {
+    // Reading the keys costs about as much as four queries do.
+    scores += 4 * allowed_keys(op, batch, op.queries - 1).count;
+    for (int64_t query = 0; query < op.queries; ++query) scores += allowed_keys(op, batch, query).count;
+  }
+  return static_cast<double>(scores) *
+         static_cast<double>(op.heads * (op.features + op.value_features + 32)) / 16;
+}
 
 }  // namespace
 
-void attend(const Attention& attention, int threads) {
-  const int64_t heads = attention.batch * attention.heads;
-  const double cycles = static_cast<double>(heads * (attention.queries + 4)) *
-                        static_cast<double>(attention.keys) *
-                        static_cast<double>(attention.features + attention.value_features + 32) / 16;
-  threads = threads_for(threads, cycles);
-  const int64_t wanted_parts = threads == 1 ? 1 : ceil_div(threads * kTasksPerThread, heads);
-  const int64_t task_queries = std::clamp(round_up(ceil_div(attention.queries, wanted_parts), kBlockQueries),
+void attend(const Attention& op, int threads) {
+  if (threads > 1) threads = threads_for(threads, estimated_cycles(op));
+  const int64_t wanted_parts = threads == 1 ? 1 : ceil_div(threads * kTasksPerThread, op.batch * op.heads);
+  const int64_t task_queries = std::clamp(round_up(ceil_div(op.queries, wanted_parts), kBlockQueries),
                                           kFewestTaskQueries, kMostTaskQueries);
-  const int64_t parts = ceil_div(attention.queries, task_queries);
-  parallel_tasks(threads, heads * parts, [&](int64_t index) {
-    const int64_t head = index / parts;
+  const int64_t parts = ceil_div(op.queries, task_queries);
+
+  // Heads that share their keys go together, as long as that leaves the threads evenly loaded.
+  const int64_t group = op.heads / op.key_heads;
+  int64_t task_heads = std::min(group, op.queries <= kMostUnpackedQueries
+                                           ? kMostUnpackedHeads
+                                           : kMostTaskQueries / std::min(op.queries, task_queries));
+  const auto task_count = [&] { return op.batch * op.heads / task_heads * parts; };
+  const auto is_even = [&] {
+    return task_count() % threads == 0 || task_count() >= threads * kTasksPerThread;
+  };
+  while (task_heads > 1 && (group % task_heads != 0 || !is_even())) --task_heads;
+
+  parallel_tasks(threads, task_count(), [&](int64_t index) {
+    const int64_t head = index / parts * task_heads;
     const int64_t first = index % parts * task_queries;
-    const HeadTask task(attention, head / attention.heads, head % attention.heads,
-                        {first, std::min(task_queries, attention.queries - first)});
-    if (attention.queries <= kMostUnpackedQueries) return task.run_unpacked();
-    task.run_packed();
+    HeadTask(op, head / op.heads, {head % op.heads, task_heads},
+             {first, std::min(task_queries, op.queries - first)})
+        .run();
   });
 }
 

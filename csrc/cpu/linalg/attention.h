@@ -1,22 +1,40 @@
-// Scaled dot-product attention in float32. Only a few rows of scores exist at a time.
+// Scaled dot-product attention in float32. Only a few rows of scores exist at a time, and only the keys that
+// some query sees are read.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 namespace mg::cpu {
 
-// A view of [batch, heads, length, features]. Strides count floats, and may be zero.
+// A view of [batch, heads, length, features]. Strides count elements of T, and may be zero.
 template <class T>
 struct Heads {
   T* data = nullptr;
   int64_t batch_stride = 0;
   int64_t head_stride = 0;
   int64_t row_stride = 0;
-  int64_t feature_stride = 1;  // otherwise only in keys and values whose row stride is 1
+  int64_t feature_stride = 1;  // otherwise only in keys and values whose rows are neighbours
 
   T* at(int64_t batch, int64_t head, int64_t row = 0) const {
     return data + batch * batch_stride + head * head_stride + row * row_stride;
   }
+};
+
+// Keys or values in their own dtype, with pages in place of the batch. Strides count bytes.
+struct Pages : Heads<const std::byte> {
+  int64_t itemsize = sizeof(float);
+  // Converts a dense run to float32, as an `ElementFunction` does. Null if they are float32 already.
+  void (*widen)(void* to, const void* from, const void*, const void*, int64_t count) = nullptr;
+};
+
+// A view of a matrix of integers, with a row for each sequence.
+struct PerSequence {
+  const int64_t* data = nullptr;
+  int64_t batch_stride = 0;
+  int64_t stride = 0;
+
+  int64_t at(int64_t batch, int64_t index) const { return data[batch * batch_stride + index * stride]; }
 };
 
 struct Attention {
@@ -24,19 +42,27 @@ struct Attention {
   int64_t heads = 0;
   int64_t key_heads = 0;
   int64_t queries = 0;
-  int64_t keys = 0;
+  int64_t keys = 0;  // of one sequence, over all its pages
   int64_t features = 0;
   int64_t value_features = 0;
   float scale = 1;
   bool causal = false;
   bool zero_masked_rows = false;
   Heads<const float> query;
-  Heads<const float> key;
-  Heads<const float> value;
+  Pages key;
+  Pages value;
   Heads<const float> mask;  // optional; its features are the keys
   Heads<float> result;
   bool zero_nan_rows = false;  // a row whose softmax is NaN gets weights of zero
   float hidden = -1e30F;       // a mask this low hides its key and value, whatever they hold
+
+  // The rest is optional, and as in `cached_attention`. Without a table, sequence b is page b.
+  PerSequence page_table;
+  int64_t page_size = 0;
+  PerSequence starts;  // together with `ends`
+  PerSequence ends;
+  const float* sinks = nullptr;
+  float softcap = 0;
 };
 
 void attend(const Attention& attention, int threads);

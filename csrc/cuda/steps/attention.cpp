@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "cuda/planner.h"
 #include "ir/safeguards.h"
 #include "passes/nan_repair.h"
@@ -8,7 +10,13 @@ namespace {
 constexpr const char* kAttention =
 #include "cuda/steps/attention.cuh"
     ;
-constexpr int64_t kQueriesPerBlock = 64;
+constexpr int64_t kRowsPerBlock = 64;
+// A tile of keys and one of values must fit in 48 KiB of shared memory, with their padding.
+constexpr int64_t kMostTileBytes = 16384;
+// With few rows, as in decoding, the keys are split until there are about this many blocks.
+constexpr int64_t kWantedBlocks = 512;
+constexpr int64_t kFewestPartKeys = 128;
+constexpr int64_t kMostParts = 64;
 
 // The kernel reads rows 16 bytes at a time.
 View with_aligned_rows(Planner& planner, const View& view) {
@@ -21,53 +29,159 @@ View with_aligned_rows(Planner& planner, const View& view) {
   return dense;
 }
 
+int64_t capacity_of(const Graph& graph, const Node& node) {
+  const int64_t pages = node.op == Op::CachedAttention ? graph.shape(node.operand("pages"))[1] : 1;
+  return pages * graph.shape(node.operands[1])[2];
+}
+
+// Tensor cores work in the query's half dtype, to which a float32 cache is rounded a tile at a time.
+DType tile_dtype(DType query, DType key, DType value) {
+  const auto suits = [&](DType cache) { return cache == query || cache == DType::Float32; };
+  return suits(key) && suits(value) ? query : DType::Float32;
+}
+
+// The struct that the kernels take: its constants, and its fields with their values.
+class Parameters {
+ public:
+  template <class Value>
+  void constant(const char* type, const char* name, const Value& value) {
+    members_ += str("static constexpr ", type, ' ', name, " = ", value, "; ");
+  }
+  void alias(const char* name, DType dtype) {
+    members_ += str("typedef ", stored_type(dtype), ' ', name, "; ");
+  }
+  void number(const char* type, const char* name, const std::string& value) {
+    members_ += str(type, ' ', name, "; ");
+    numbers_ += value + ", ";
+  }
+  // Views come after all the numbers.
+  void view(const char* name, View view) {
+    members_ += str("Heads<", stored_type(view.dtype), "> ", name, "; ");
+    views_.push_back(std::move(view));
+  }
+
+  std::string value(Planner& planner, KernelWriter& kernel) const {
+    std::string text = str(planner.define_struct(members_), '{', numbers_);
+    for (const View& view : views_) {
+      text += '{' + kernel.pointer(view);
+      for (size_t axis = 0; axis < 4; ++axis)
+        text += ", " + marked_offset(view.shape[axis] == 1 ? 0 : view.stride(axis));
+      text += "}, ";
+    }
+    return text + '}';
+  }
+
+ private:
+  std::string members_;
+  std::string numbers_;
+  std::vector<View> views_;
+};
+
+void add_cache_operands(Planner& planner, const Node& node, Parameters& parameters) {
+  for (const char* name : {"pages", "starts", "ends"})
+    parameters.view(name, planner.view(node.operand(name)).with_unit_axis(1).with_unit_axis(3));
+  parameters.view("sinks",
+                  planner.view(node.operand("sinks")).with_unit_axis(0).with_unit_axis(2).with_unit_axis(3));
+}
+
 }  // namespace
 
+bool has_attention_kernel(const Graph& graph, const Node& node) {
+  const Shape shape = graph.shape(node.operands[0]);
+  const bool is_cached = node.op == Op::CachedAttention;
+  for (size_t i = 0; i < 3; ++i) {
+    // Plain attention in float32 is faster through cuBLASLt.
+    if (itemsize(graph.dtype(node.operands[i])) > (is_cached ? 4 : 2)) return false;
+  }
+  return shape.back() % 16 == 0 && shape.back() <= (is_cached ? 256 : 128) &&
+         graph.shape(node.result()) == shape && capacity_of(graph, node) <= INT32_MAX / 2;
+}
+
 void plan_attention(Planner& planner, const Node& node) {
+  const bool is_cached = node.op == Op::CachedAttention;
   const View query = with_aligned_rows(planner, planner.view(node.operands[0]));
   const View key = with_aligned_rows(planner, planner.view(node.operands[1]));
   const View value = with_aligned_rows(planner, planner.view(node.operands[2]));
-  const bool masked = node.operands.size() == 4;
-  const int64_t heads = query.shape[1];
-  const View mask =
-      masked ? planner.view(node.operands[3]).broadcast({query.shape[0], heads, query.shape[2], key.shape[2]})
-             : query;
+  const ValueId mask = node.operand("mask");
   const std::vector<const Node*> repair = find_nan_repair(planner.graph, node, [&](ValueId used) {
     return planner.is_output(used) ? std::span<const Node* const>() : planner.users(used);
   });
+
+  const int64_t heads = query.shape[1];
+  const int64_t key_heads = key.shape[1];
+  const int64_t queries = query.shape[2];
+  const int64_t features = query.shape[3];
+  const int64_t keys = capacity_of(planner.graph, node);
+  const int64_t group = heads / key_heads;
+  const int64_t tiles = (queries * group + kRowsPerBlock - 1) / kRowsPerBlock;
+  const int64_t blocks = query.shape[0] * key_heads * tiles;
+  const int64_t parts =
+      tiles > 1 || !repair.empty()
+          ? 1
+          : std::clamp<int64_t>(std::min(kWantedBlocks / blocks, keys / kFewestPartKeys), 1, kMostParts);
+  const DType tile = tile_dtype(query.dtype, key.dtype, value.dtype);
+  int64_t tile_keys = is_half(tile) ? 64 : 32;
+  while (tile_keys * features * itemsize(tile) > kMostTileBytes) tile_keys /= 2;
+  const double softcap = is_cached ? node.attrs.real(Attr::Softcap) : 0;
+
+  Parameters parameters;
+  parameters.alias("Tile", tile);
+  parameters.constant("int", "kFeatures", features);
+  parameters.constant("int", "kGroup", group);
+  parameters.constant("int", "kTileKeys", tile_keys);
+  parameters.constant("bool", "kBrain", tile == DType::BFloat16);
+  parameters.constant("bool", "kCached", is_cached);
+  parameters.constant("bool", "kOnePage", keys == key.shape[2]);
+  parameters.constant("bool", "kSplit", parts > 1);
+  parameters.constant("bool", "kCapped", softcap != 0);
+  parameters.constant("bool", "kMasked", mask != kNoValue);
+  parameters.constant("bool", "kCausal", !is_cached && node.attrs.flag(Attr::Causal));
+  parameters.constant("bool", "kZeroMaskedRows",
+                      is_cached || node.attrs.flag(Attr::ZeroMaskedRows) || !repair.empty());
+  parameters.constant("bool", "kZeroNanRows", !repair.empty());
+  parameters.constant("f32", "kHidden",
+                      hiding_mask(mask == kNoValue ? DType::Float32 : planner.graph.dtype(mask)));
+  const auto count = [](int64_t number) { return str("int(", marked_offset(number), ')'); };
+  parameters.number("int", "queries", count(queries));
+  parameters.number("int", "keys", count(keys));
+  parameters.number("int", "page_size", count(key.shape[2]));
+  parameters.number("int", "parts", count(parts));
+  parameters.number("f32", "scale", literal(DType::Float32, node.attrs.real(Attr::Scale)));
+  parameters.number("f32", "softcap", literal(DType::Float32, softcap));
+  parameters.view("query", query);
+  parameters.view("key", key);
+  parameters.view("value", value);
+  if (mask != kNoValue) parameters.view("mask", planner.view(mask));
+  if (is_cached) add_cache_operands(planner, node, parameters);
+  if (parts > 1) {
+    const Shape shape{query.shape[0], heads, queries, parts * (features + 2)};
+    parameters.view("partial", planner.scratch(DType::Float32, shape, row_major(4)));
+  }
   // Heads side by side, as the projection that follows reads them.
   const View result = planner.place_result((repair.empty() ? node : *repair[0]).result(), {0, 2, 1, 3});
   for (const Node* absorbed : repair) planner.set_view(absorbed->result(), result);
+  parameters.view("result", result);
 
-  const int64_t tiles = (query.shape[2] + kQueriesPerBlock - 1) / kQueriesPerBlock;
   planner.include(kAttention);
   KernelWriter kernel = planner.kernel();
   kernel.threads = 128;
-  kernel.blocks = query.shape[0] * heads * tiles;
-  const std::string members =
-      str("int queries, keys; S query_row, key_row, value_row, result_row, mask_row, mask_column; "
-          "static constexpr int kFeatures = ",
-          query.shape[3], "; static constexpr bool kBrain = ", query.dtype == DType::BFloat16,
-          ", kMasked = ", masked, ", kCausal = ", node.attrs.flag(Attr::Causal),
-          ", kZeroMaskedRows = ", node.attrs.flag(Attr::ZeroMaskedRows) || !repair.empty(),
-          ", kZeroNanRows = ", !repair.empty(), "; static constexpr f32 kHidden = ", hiding_mask(query.dtype),
-          ';');
-  const auto head_of = [&](const View& view) {
-    return str(kernel.pointer(view), " + batch * ", marked_offset(view.stride(0)), " + head / ",
-               heads / view.shape[1], " * ", marked_offset(view.stride(1)), ", ");
-  };
-  kernel.line("const int queries = ", marked_offset(query.shape[2]), ", keys = ", marked_offset(key.shape[2]),
+  kernel.blocks = blocks * parts;
+  kernel.line("const auto p = ", parameters.value(planner, kernel), ';');
+  kernel.line("const unsigned tiles = (p.queries * ", group, " + ", kRowsPerBlock - 1, ") / ", kRowsPerBlock,
               ';');
-  kernel.line("const unsigned tiles = (queries + ", kQueriesPerBlock - 1, ") / ", kQueriesPerBlock, ';');
-  kernel.line("const S batch = blockIdx.x / tiles / ", heads, ", head = blockIdx.x / tiles % ", heads, ';');
-  std::string call = str("attend(", planner.define_struct(members), "{queries, keys");
-  for (const View* view : {&query, &key, &value, &result, &mask})
-    call += ", " + marked_offset(view->stride(2));
-  call += str(", ", marked_offset(mask.stride(3)), "}, ");
-  for (const View* view : {&query, &key, &value, &mask, &result}) call += head_of(*view);
-  kernel.line(call, "blockIdx.x % tiles * ", kQueriesPerBlock, ", ",
-              literal(DType::Float32, node.attrs.real(Attr::Scale)), ");");
+  kernel.line("const unsigned parts = p.parts, block = blockIdx.x / parts;");
+  kernel.line("attend(p, block / tiles / ", key_heads, ", block / tiles % ", key_heads, ", block % tiles * ",
+              kRowsPerBlock, ", blockIdx.x % parts);");
   planner.launch(kernel, "attention");
+  if (parts == 1) return;
+
+  KernelWriter joining = planner.kernel();
+  joining.threads = static_cast<int>(features);
+  joining.blocks = query.shape[0] * heads * queries;
+  joining.line("const auto p = ", parameters.value(planner, joining), ';');
+  joining.line("const unsigned queries = p.queries, head = blockIdx.x / queries;");
+  joining.line("join_parts(p, head / ", heads, ", head % ", heads, ", blockIdx.x % queries);");
+  planner.launch(joining, "attention_join");
 }
 
 }  // namespace mg::cuda

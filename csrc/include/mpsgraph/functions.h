@@ -195,4 +195,14 @@ Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight = {}, co
 Tensor batch_norm(const Tensor& x, const Tensor& mean, const Tensor& variance, const Tensor& weight = {},
                   const Tensor& bias = {}, double epsilon = 1e-5);
 
+// Attention.
+
+// Attention of [batch, heads, queries, features] over a cache of [pages, key heads, page size, features],
+// which keeps its dtype. Query i of sequence b sees the keys from starts[b, i] to ends[b, i] - 1, and key j
+// lies in page pages[b, j / page size]. Without `pages`, sequence b has page b. A sink is one more logit for
+// a head.
+Tensor cached_attention(const Tensor& query, const Tensor& keys, const Tensor& values, const Tensor& ends,
+                        const Tensor& starts = {}, const Tensor& pages = {}, const Tensor& mask = {},
+                        const Tensor& sinks = {}, std::optional<double> scale = {}, double softcap = 0);
+
 }  // namespace mpsgraph::nn

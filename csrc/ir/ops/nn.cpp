@@ -70,6 +70,25 @@ int64_t implied_block_size(const BlockFormat& format, const Tensors& operands) {
   return std::clamp<int64_t>(units, 1, kMaxBlockSize) * format.elements;
 }
 
+// 1 / sqrt(features). Where those are known only when running, the query is divided instead.
+double default_scale(Tensor& query) {
+  const Extent features = extent(query, -1);
+  if (features.is_static()) return 1 / std::sqrt(static_cast<double>(std::max<int64_t>(features.value(), 1)));
+  const Tensor wide = widen(query);
+  query = astype(wide / sqrt(features.operand().to(*query.graph, wide.dtype())), query.dtype());
+  return 1;
+}
+
+Tensor additive_mask(Graph& graph, const Operand& mask, DType dtype, int64_t rank) {
+  const bool is_bool = mask.dtype() == DType::Bool;
+  if (!is_bool && !is_float(mask.dtype()))
+    fail(ErrorKind::DType, "the mask must be bool or a float, not ", mask.dtype());
+  const Tensor bias =
+      is_bool ? where(mask.to(graph), Operand(0).to(graph, dtype), -kInfinity) : mask.to(graph, dtype);
+  if (bias.rank() > rank) fail(ErrorKind::Shape, "the mask ", bias, " has more axes than the scores");
+  return with_rank(bias, rank);
+}
+
 }  // namespace
 
 Tensor relu(Tensor x) { return maximum(x, false); }
@@ -210,30 +229,49 @@ Tensor attention(const Operand& query, const Operand& key, const Operand& value,
   k = match_leading(k, q, matched);
   v = match_leading(v, k, heads + 1);
 
-  Graph& graph = *q.graph;
-  const Extent features = extent(q, -1);
-  if (!scale && features.is_static()) {
-    scale = 1 / std::sqrt(static_cast<double>(std::max<int64_t>(features.value(), 1)));
-  } else if (!scale) {
-    q = astype(widen(q) / sqrt(features.operand().to(graph, widen(q).dtype())), q.dtype());
-  }
+  if (!scale) scale = default_scale(q);
   operands = {merge_axes(q, 0, heads), merge_axes(k, 0, heads), merge_axes(v, 0, heads)};
   if (mask) {
-    Tensor bias = mask->to(graph, mask->dtype() == DType::Bool ? DType::Bool : q.dtype());
-    if (mask->dtype() == DType::Bool) {
-      bias = where(bias, Operand(0).to(graph, q.dtype()), -kInfinity);
-    } else if (!is_float(mask->dtype())) {
-      fail(ErrorKind::DType, "the mask must be bool or a float, not ", mask->dtype());
-    }
-    if (bias.rank() > rank) fail(ErrorKind::Shape, "the mask ", bias, " has more axes than the scores");
-    bias = with_rank(bias, rank);
+    const Tensor bias = additive_mask(*q.graph, *mask, q.dtype(), rank);
     operands.push_back(rank == 4 ? bias : merge_axes(match_leading(bias, q, heads), 0, heads));
   }
-  const Tensor result = emit(
-      Op::Attention, operands,
-      {{Attr::Scale, scale.value_or(1)}, {Attr::Causal, causal}, {Attr::ZeroMaskedRows, zero_masked_rows}});
+  const Tensor result =
+      emit(Op::Attention, operands,
+           {{Attr::Scale, *scale}, {Attr::Causal, causal}, {Attr::ZeroMaskedRows, zero_masked_rows}});
   if (result_rank == 4) return result;
   return reshape(result, join({extents(q, rank - result_rank, rank - 1), {extent(v, -1)}}));
+}
+
+Tensor cached_attention(const Operand& query, const Operand& keys, const Operand& values, const Operand& ends,
+                        const OptionalOperand& starts, const OptionalOperand& pages,
+                        const OptionalOperand& mask, const OptionalOperand& sinks,
+                        std::optional<double> scale, double softcap) {
+  Tensor q = promote_to_float({query})[0];
+  Graph& graph = *q.graph;
+  const auto own_dtype = [&](const Operand& x) {
+    return x.is_weak() || x.dtype() == DType::Bool ? q.dtype() : x.dtype();
+  };
+  const Tensor k = keys.to(graph, own_dtype(keys));
+  if (q.rank() != 4 || k.rank() != 4)
+    fail(ErrorKind::Shape, "the query and the keys must have rank 4, not ", q, " and ", k);
+  if (!scale) scale = default_scale(q);
+  const auto by_query = [&](const Operand& positions) {
+    const Tensor x = to_index(positions.to(graph));
+    return x.rank() < 2 ? with_rank(x, 2) : x;
+  };
+  if (!pages && conflict(q.dims()[0], k.dims()[0]))
+    fail(ErrorKind::Shape, "without pages, the keys ", k, " need one page for each sequence of the query ",
+         q);
+  Tensors operands{q,
+                   k,
+                   values.to(graph, own_dtype(values)),
+                   pages ? to_index(pages->to(graph)) : along_axis(iota(graph, extent(k, 0)), 0, 2),
+                   by_query(starts.value_or(0)),
+                   by_query(ends),
+                   sinks ? to_float(sinks->to(graph, sinks->is_weak() ? widen(q).dtype() : sinks->dtype()))
+                         : full(graph, {extent(q, 1)}, -kInfinity, DType::Float32)};
+  if (mask) operands.push_back(additive_mask(graph, *mask, own_dtype(*mask), 4));
+  return emit(Op::CachedAttention, operands, {{Attr::Scale, *scale}, {Attr::Softcap, softcap}});
 }
 
 }  // namespace mg::ops

@@ -54,6 +54,16 @@ MG_BOUND Tensor attention(const Operand& query, const Operand& key, const Operan
                           const OptionalOperand& mask = {}, std::optional<double> scale = {},
                           bool causal = false, bool grouped = false, bool zero_masked_rows = true);
 
+// Attention of [batch, heads, queries, features] over a cache of [pages, key heads, page size, features],
+// which keeps its dtype. Query i of sequence b sees the keys from starts[b, i] to ends[b, i] - 1, and key j
+// lies in page pages[b, j / page size]. Without `pages`, sequence b has page b. A sink is one more logit for
+// a head.
+MG_PUBLIC Tensor cached_attention(const Operand& query, const Operand& keys, const Operand& values,
+                                  const Operand& ends, const OptionalOperand& starts = {},
+                                  const OptionalOperand& pages = {}, const OptionalOperand& mask = {},
+                                  const OptionalOperand& sinks = {}, std::optional<double> scale = {},
+                                  double softcap = 0);
+
 // Images.
 
 // How a window moves over the spatial axes of [batch, channels, 1 to 3 spatial axes]. An empty list is the

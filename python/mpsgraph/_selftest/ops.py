@@ -144,6 +144,19 @@ def _layers(dtype: np.dtype[Any]) -> Iterator[_Use]:
         mask[0, 0, 0, :] = mask[1, 0, :, :65] = -np.inf
         yield _use("attention", query, key, value, scale=0.125, causal=True, zero_masked_rows=False)
         yield _use("attention", query, key, value, mask, scale=0.125, causal=False, zero_masked_rows=True)
+        pages, starts = np.array([[1, 0], [0, 0]]), np.array([[0, 3, 69, 80, 200]])
+        ranges = [pages, starts, starts + np.array([[1], [40]])]
+        for sinks, softcap in [(np.full(4, -np.inf, dtype), 0.0), (noise(4, dtype, 4), 1.5)]:
+            yield _use(
+                "cached_attention",
+                query,
+                key,
+                value,
+                *ranges,
+                constants=[sinks],
+                scale=0.125,
+                softcap=softcap,
+            )
         for bits in (4, 8):
             zero_points = (noise((6, 2), np.uint8, 1) >> (8 - bits)).astype(dtype)
             parts = [noise((6, 2, 2 * bits), np.uint8), (noise((6, 2)) / 2**bits).astype(dtype), zero_points]

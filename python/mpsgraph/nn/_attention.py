@@ -91,3 +91,25 @@ def scaled_dot_product_attention(
     if is_true(dropout_p):
         raise refusal(UnsupportedError, f"{name}: dropout is for training; dropout_p must be 0")
     return build("attention", query, key, value, attn_mask, scale, is_causal, enable_gqa, True, name=name)
+
+
+def cached_attention(
+    query: Operand,
+    keys: Operand,
+    values: Operand,
+    *,
+    ends: Operand,
+    starts: Operand = 0,
+    pages: Operand | None = None,
+    mask: Operand | None = None,
+    sinks: Operand | None = None,
+    scale: float | None = None,
+    softcap: float = 0,
+) -> Tensor:
+    """Attention over a cache, in which each query sees the keys from its start up to its end.
+
+    `query` is [batch, heads, queries, features]; `keys` and `values` are [pages, key heads, page size,
+    features], in any float dtype. `starts` and `ends` broadcast to [batch, queries]. Key `j` of sequence `b`
+    lies in page `pages[b, j // page size]`, or in page `b` by default. PyTorch has no such function.
+    """
+    return build("cached_attention", query, keys, values, ends, starts, pages, mask, sinks, scale, softcap)

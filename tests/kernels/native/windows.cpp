@@ -18,13 +18,23 @@ Heads<const float> lay_out(const Floats& values, int64_t heads, int64_t rows, in
   return {values.data(), heads * rows * features, features, heads * features};
 }
 
+Pages as_pages(const Heads<const float>& x) {
+  constexpr int64_t kSize = sizeof(float);
+  return {{reinterpret_cast<const std::byte*>(x.data), x.batch_stride * kSize, x.head_stride * kSize,
+           x.row_stride * kSize, x.feature_stride * kSize}};
+}
+
+float element(const Pages& pages, int64_t batch, int64_t head, int64_t row, int64_t feature) {
+  return *reinterpret_cast<const float*>(pages.at(batch, head, row) + feature * pages.feature_stride);
+}
+
 void attend_plainly(const Attention& op, int64_t batch, int64_t head, int64_t row, Doubles& results) {
   const int64_t key_head = head / (op.heads / op.key_heads);
   Floats scores(op.causal ? std::min(op.keys, row + 1) : op.keys);
   for (int64_t j = 0; j < std::ssize(scores); ++j) {
     double dot = 0;
     for (int64_t i = 0; i < op.features; ++i) {
-      dot += op.query.at(batch, head, row)[i] * op.key.at(batch, key_head, j)[i * op.key.feature_stride];
+      dot += op.query.at(batch, head, row)[i] * element(op.key, batch, key_head, j, i);
     }
     scores[j] = static_cast<float>(dot * op.scale) + (op.mask.data ? op.mask.at(batch, head, row)[j] : 0);
   }
@@ -35,7 +45,7 @@ void attend_plainly(const Attention& op, int64_t batch, int64_t head, int64_t ro
     const double weight = std::exp(scores[j] - peak);
     total += weight;
     for (int64_t i = 0; i < op.value_features; ++i) {
-      sums[i] += weight * op.value.at(batch, key_head, j)[i * op.value.feature_stride];
+      sums[i] += weight * element(op.value, batch, key_head, j, i);
     }
   }
   for (const double sum : sums) results.push_back(std::isinf(peak) && op.zero_masked_rows ? 0 : sum / total);
@@ -158,8 +168,8 @@ void check_attention() {
     const Floats key = random_floats(op.batch * op.key_heads * op.keys * op.features);
     const Floats value = random_floats(op.batch * op.key_heads * op.keys * op.value_features);
     op.query = lay_out(query, op.heads, op.queries, op.features, false);
-    op.key = lay_out(key, op.key_heads, op.keys, op.features, pick(0, 2) == 0);
-    op.value = lay_out(value, op.key_heads, op.keys, op.value_features, pick(0, 2) == 0);
+    op.key = as_pages(lay_out(key, op.key_heads, op.keys, op.features, pick(0, 2) == 0));
+    op.value = as_pages(lay_out(value, op.key_heads, op.keys, op.value_features, pick(0, 2) == 0));
     Floats mask = random_floats(op.batch * op.queries * op.keys);
     for (auto row = mask.begin(); row != mask.end(); row += op.keys) {
       std::fill(row + pick(0, 3) * op.keys / 3, row + op.keys, pick(0, 1) == 0 ? -INFINITY : -FLT_MAX);

@@ -1,12 +1,13 @@
 """The one list of op cases, which every device must pass."""
 
-from . import arithmetic, composed_layers, layers, layout, primitives
+from . import arithmetic, cached_attention, composed_layers, layers, layout, primitives
 from .case import Case
 
 CASES: list[Case] = [
     *arithmetic.CASES,
     *layout.CASES,
     *layers.CASES,
+    *cached_attention.CASES,
     *composed_layers.CASES,
     *primitives.CASES,
 ]
