@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "ir/rewrite.h"
-#include "passes/fold.h"
 
 namespace mg {
 namespace {
@@ -32,7 +31,7 @@ std::optional<std::set<size_t>> nodes_behind(const Graph& graph, ValueId value) 
 
 }  // namespace
 
-std::optional<TensorData> constant_value(const Graph& graph, ValueId value) {
+std::optional<TensorData> constant_value(const Graph& graph, ValueId value, Folding folding) {
   if (const TensorData* data = graph.constant(value)) return *data;
   const std::optional<std::set<size_t>> indices = nodes_behind(graph, value);
   if (!indices) return std::nullopt;
@@ -42,14 +41,13 @@ std::optional<TensorData> constant_value(const Graph& graph, ValueId value) {
     for (const size_t index : *indices) {
       const Node& node = graph.nodes()[index];
       const std::optional<TensorData> known = from_known_elements(graph, node.result());
-      const ValueId folded =
-          known ? scratch.add_constant(*known) : fold(scratch, copier.copy(node), Folding::Small);
+      const ValueId folded = known ? scratch.add_constant(*known) : fold(scratch, copier.copy(node), folding);
       if (folded == kNoValue) return std::nullopt;
       copier.bind(node.result(), folded);
     }
   } catch (const Error& error) {
     // Compiling reports it, if anything needs the value.
-    if (error.kind() != ErrorKind::Shape) throw;
+    if (error.kind() != ErrorKind::Shape && error.kind() != ErrorKind::Bounds) throw;
     return std::nullopt;
   }
   return *scratch.constant(copier[value]);

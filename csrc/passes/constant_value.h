@@ -3,11 +3,11 @@
 
 #include <optional>
 
-#include "ir/graph.h"
+#include "passes/fold.h"
 
 namespace mg {
 
-// A constant of any size, or a result that small folding would turn into one. The graph is not changed.
-std::optional<TensorData> constant_value(const Graph& graph, ValueId value);
+// A constant of any size, or a result that this folding would turn into one. The graph is not changed.
+std::optional<TensorData> constant_value(const Graph& graph, ValueId value, Folding folding = Folding::Small);
 
 }  // namespace mg

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "ir/decompose.h"
 #include "passes/fuse.h"
+#include "passes/mask_ranges.h"
 #include "passes/precision.h"
 #include "passes/simplify.h"
 
@@ -73,6 +74,8 @@ Graph run_pass(const Graph& graph, std::string_view name) {
   if (name == "lower_to_bfloat16") return lower_precision(graph, DType::BFloat16);
   if (name == "decompose")
     return decompose_missing(extract(graph, graph.outputs()), [](auto&&...) { return false; });
+  if (name == "masks_to_ranges")
+    return masks_to_ranges(simplify(graph, Folding::Small), [](auto&&...) { return true; });
   if (name == "guard_indices") return guard_indices(extract(graph, graph.outputs())).graph;
   fail(ErrorKind::Usage, "there is no pass named '", name, "'");
 }
@@ -91,7 +94,7 @@ GuardedGraph specialize(const Graph& graph, const std::vector<bool>& decides_ext
                         std::span<const InputBinding> inputs, const HasFused& has_fused) {
   Graph result = bind_inputs(graph, decides_extent, inputs);
   // Fusing again finds what only sizes could prove.
-  result = fuse(result, Folding::Small);
+  result = masks_to_ranges(fuse(result, Folding::Small), has_fused);
   return guard_indices(decompose_missing(std::move(result), has_fused));
 }
 

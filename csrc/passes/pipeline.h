@@ -14,8 +14,8 @@ namespace mg {
 // Everything that needs no sizes, in regions too. The inputs and outputs stay as they are.
 Graph optimize(const Graph& graph, std::optional<DType> precision);
 
-// One pass alone, for tests. Regions are left to the pass; `decompose` and `guard_indices` need static
-// shapes.
+// One pass alone, for tests. Regions are left to the pass; `masks_to_ranges`, `decompose` and `guard_indices`
+// need static shapes.
 Graph run_pass(const Graph& graph, std::string_view name);
 
 // For each value of a graph without control flow, whether its elements decide an extent.
