@@ -12,7 +12,6 @@ from mpsgraph._frontend.attention import merge_heads, rotate, split_heads
 from mpsgraph._frontend.shapes import (
     along,
     extent_tensor,
-    positions,
     widen,
 )
 from mpsgraph.onnx._importer import Node
@@ -25,6 +24,13 @@ def after_past(past: Tensor | None, x: Tensor) -> Tensor:
 
 def bias_from(allowed: Tensor, dtype: mg.DType, penalty: float = -math.inf) -> Tensor:
     return mg.where(allowed, allowed.graph.constant(0, dtype), penalty)
+
+
+def range_bias(key: Tensor, starts: Tensor | int, ends: Tensor, dtype: mg.DType) -> Tensor:
+    """What `cached_attention` does with its starts and ends, which are [batch, length], as a bias."""
+    column = key.graph.arange(_ops.extent(key, 2))
+    first = starts[..., None] if isinstance(starts, Tensor) else starts
+    return bias_from((column >= first) & (column < ends[..., None]), dtype)[:, None]
 
 
 def summed(biases: Sequence[Tensor]) -> Tensor | None:
@@ -56,9 +62,8 @@ def attend_in_steps(
     bias: Tensor | None,
     scale: float | None,
     softcap: float = 0.0,
-    sink: Tensor | float | None = None,
 ) -> AttentionSteps:
-    """Attention with what the fused op lacks. Rows that a bias of -inf hides from all may hold NaN."""
+    """Attention for a node that wants its scores. Rows that a bias of -inf hides from all may hold NaN."""
     batch, heads, length, features = _ops.extents(query)
     key_heads = _ops.extent(key, 1)
 
@@ -77,12 +82,7 @@ def attend_in_steps(
         visible = bias != -math.inf
         biased = mg.where(visible, capped + widen(bias), -math.inf)
         value = mg.where(mg.any(visible, axis=(1, 2))[:, None, :, None], value, 0)
-    if sink is None:
-        weights = mg.nn.softmax(biased, axis=-1)
-    else:
-        # A sink is one more logit, which takes its share of the softmax and has no value.
-        logits = mg.concat([biased, mg.zeros_like(biased[..., :1]) + sink], axis=-1)
-        weights = mg.nn.softmax(logits, axis=-1)[..., :-1]
+    weights = mg.nn.softmax(biased, axis=-1)
     if bias is not None:
         weights = mg.where(mg.any(visible, axis=-1, keepdims=True), weights, 0)
     result = mg.astype(product(weights, widen(value)), query.dtype)
@@ -130,7 +130,6 @@ def attention(
     softcap: float = 0.0,
     softmax_precision: int = 0,
 ) -> tuple[Any, ...]:
-    is_fusable = not softcap and not node.wants(3) and value.dtype == query.dtype
     packed = query.ndim == 3
     if packed:
         query, key, value = (
@@ -139,29 +138,36 @@ def attention(
             split_heads(value, kv_num_heads),
         )
     key, value = after_past(past_key, key), after_past(past_value, value)
-    column, row = along(node.graph.arange(_ops.extent(key, 2)), 3, 4), positions(query, 2)
-    biases, rules = [], []
     if mask is not None:
         mask = bias_from(mask, query.dtype) if mask.dtype == mg.bool else mg.astype(mask, query.dtype)
-        biases.append(fitted(mask, key, -math.inf))
+        mask = fitted(mask, key, -math.inf)
+    row = node.graph.arange(_ops.extent(query, 2))[None]
+    ends = extent_tensor(node.graph, _ops.extent(key, 2))[None, None]
     if past_key is not None:
         row = row + _ops.extent(past_key, 2)
     elif key_lengths is not None:
-        row = row + along(key_lengths, 0, 4) - _ops.extent(query, 2)
-        rules.append(column < along(key_lengths, 0, 4))
-    plainly_causal = is_fusable and bool(is_causal) and past_key is None and key_lengths is None
-    if is_causal and not plainly_causal:
-        rules.append(column <= row)
-    if left_window_size >= 0:
-        rules.append(column >= row - left_window_size)
-    if right_window_size >= 0:
-        rules.append(column <= row + right_window_size)
-    biases += [bias_from(rule, query.dtype) for rule in rules]
-    if is_fusable:
-        y = _ops.attention(query, key, value, summed(biases), scale=scale, causal=plainly_causal)
-        return merge_heads(y) if packed else y, key, value
-    if not 0 <= qk_matmul_output_mode <= 3:
-        raise FormatError(f"qk_matmul_output_mode must be 0 to 3, not {qk_matmul_output_mode}")
-    steps = attend_in_steps(query, key, value, summed(biases), scale, softcap)
-    y = merge_heads(steps.result) if packed else steps.result
-    return y, key, value, mg.astype(steps[qk_matmul_output_mode], query.dtype)
+        ends = along(key_lengths, 0, 2)
+        row = row + ends - _ops.extent(query, 2)
+    if is_causal or right_window_size >= 0:
+        # A window beyond any length must not overflow.
+        ends = mg.minimum(ends - 1 - row, 0 if is_causal else right_window_size) + row + 1
+    starts = row - left_window_size if left_window_size >= 0 else 0
+
+    has_offset = key_lengths is not None or (bool(is_causal) and past_key is not None)
+    has_window = left_window_size >= 0 or right_window_size >= 0
+    scores = None
+    if node.wants(3):
+        if not 0 <= qk_matmul_output_mode <= 3:
+            raise FormatError(f"qk_matmul_output_mode must be 0 to 3, not {qk_matmul_output_mode}")
+        biases = [] if mask is None else [mask]
+        if is_causal or has_offset or has_window:
+            biases.append(range_bias(key, starts, ends, query.dtype))
+        steps = attend_in_steps(query, key, value, summed(biases), scale, softcap)
+        y, scores = steps.result, mg.astype(steps[qk_matmul_output_mode], query.dtype)
+    elif has_offset or has_window or softcap or value.dtype != query.dtype:
+        y = mg.nn.cached_attention(
+            query, key, value, starts=starts, ends=ends, mask=mask, scale=scale, softcap=abs(softcap)
+        )
+    else:
+        y = _ops.attention(query, key, value, mask, scale=scale, causal=bool(is_causal))
+    return merge_heads(y) if packed else y, key, value, scores

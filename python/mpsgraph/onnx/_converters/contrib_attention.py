@@ -20,9 +20,15 @@ from mpsgraph._frontend.shapes import (
     positions,
     scalar,
     static_extent,
-    widen,
 )
-from mpsgraph.onnx._converters.attention import after_past, attend_in_steps, bias_from, fitted, summed
+from mpsgraph.onnx._converters.attention import (
+    after_past,
+    attend_in_steps,
+    bias_from,
+    fitted,
+    range_bias,
+    summed,
+)
 from mpsgraph.onnx._converters.indexing import write_rows
 from mpsgraph.onnx._converters.quantization import integer_matmul, per_column
 from mpsgraph.onnx._converters.shape import cut
@@ -39,6 +45,13 @@ class _Cache(NamedTuple):
     is_buffer: bool = False
 
 
+def _written(buffer: Tensor, new: Tensor, start: Extent) -> Tensor:
+    """The buffer with new rows from `start` on. Rows run along the last axis but one."""
+    count = _ops.extent(new, -2)
+    rows = mg.broadcast_to(start + new.graph.arange(count), [_ops.extent(new, 0), count])
+    return write_rows(buffer, new, rows, new.ndim - 2)
+
+
 def _appended(
     key: Tensor, value: Tensor, past_key: Tensor | None, past_value: Tensor | None, past_length: Tensor | None
 ) -> _Cache:
@@ -46,11 +59,9 @@ def _appended(
     if past_key is None or past_value is None or past_length is None:
         key, value = after_past(past_key, key), after_past(past_value, value)
         return _Cache(key, value, _ops.extent(key, 2))
-    start, count = item(past_length), _ops.extent(key, 2)
-    rows = mg.broadcast_to(start + key.graph.arange(count), [_ops.extent(key, 0), count])
-    return _Cache(
-        write_rows(past_key, key, rows, 2), write_rows(past_value, value, rows, 2), start + count, True
-    )
+    start = item(past_length)
+    total = start + _ops.extent(key, 2)
+    return _Cache(_written(past_key, key, start), _written(past_value, value, start), total, True)
 
 
 def _followed_beams(cache: _Cache, beams: Tensor, new_rows: Extent) -> _Cache:
@@ -99,15 +110,21 @@ def _attend(
         penalty = max(mask_filter_value, float(mg.finfo(query.dtype).min))
         biases.append(bias_from(_padding_rule(mask, query, cache, column), query.dtype, penalty))
     is_square = not is_buffer and _ops.dims(key)[2] == _ops.dims(query)[2]
-    plainly_causal = bool(unidirectional) and is_square and not wants_scores
-    if unidirectional and not plainly_causal:
-        biases.append(bias_from(column <= positions(query, 2) + (total - _ops.extent(query, 2)), query.dtype))
-    elif is_buffer:
-        biases.append(bias_from(column < total, query.dtype))
+    ends = extent_tensor(query.graph, total)[None, None]
+    if unidirectional:
+        length = _ops.extent(query, 2)
+        ends = ends - length + query.graph.arange(length) + 1
     if wants_scores:
+        if unidirectional or is_buffer:
+            biases.append(range_bias(key, 0, ends, query.dtype))
         steps = attend_in_steps(query, key, value, summed(biases), scale or None)
         return merge_heads(steps.result), mg.astype(steps.biased[..., :total], query.dtype)
-    y = _ops.attention(query, key, value, summed(biases), scale=scale or None, causal=plainly_causal)
+    if is_buffer or (unidirectional and not is_square):
+        y = mg.nn.cached_attention(query, key, value, ends=ends, mask=summed(biases), scale=scale or None)
+    else:
+        y = _ops.attention(
+            query, key, value, summed(biases), scale=scale or None, causal=bool(unidirectional)
+        )
     return merge_heads(y), None
 
 
@@ -122,9 +139,15 @@ def _attend_projected(
 ) -> tuple[Tensor, Tensor | None]:
     parts = cut(projected, widths or [_ops.extent(projected, -1) // 3] * 3, 2)
     query, key, value = (split_heads(part, options["num_heads"]) for part in parts)
-    past_key, past_value = (None, None) if past is None else (past[0], past[1])
-    cache = _appended(key, value, past_key, past_value, past_length)
-    present = mg.stack([cache.key, cache.value]) if key.shape[-1] == value.shape[-1] else None
+    present: Tensor | None
+    if past is not None and past_length is not None:
+        start = item(past_length)
+        present = _written(past, mg.stack([key, value]), start)
+        cache = _Cache(present[0], present[1], start + _ops.extent(key, 2), True)
+    else:
+        past_key, past_value = (None, None) if past is None else (past[0], past[1])
+        cache = _appended(key, value, past_key, past_value, None)
+        present = mg.stack([cache.key, cache.value]) if key.shape[-1] == value.shape[-1] else None
     return _attend(query, cache, mask, bias, **options)[0], present
 
 
@@ -297,7 +320,7 @@ def _extended_cache(past: Tensor | None, new: Tensor, rows: Tensor, total: Exten
     if past is None:
         return new
     missing = mg.maximum(extent_tensor(new.graph, total - _ops.extent(past, 2)), 0)
-    return write_rows(_ops.pad(past, [0] * 4, [0, 0, missing, 0]), new, rows, 2)
+    return write_rows(mg.pad(past, [(0, 0), (0, 0), (0, missing), (0, 0)]), new, rows, 2)
 
 
 @converts(
@@ -367,18 +390,17 @@ def group_query_attention(
         tables = [mg.take(table, rows if places is None else places, axis=0) for table in (cosine, sine)]
         query, key = (rotate(x, tables[0], tables[1], rotary_interleaved) for x in (query, key))
     key, value = _extended_cache(past_key, key, rows, total), _extended_cache(past_value, value, rows, total)
-    column, row = along(node.graph.arange(_ops.extent(key, 2)), 3, 4), rows[:, None, :, None]
-    allowed = column <= row if causal else column < seen[:, None, None]
-    if local_window_size >= 0:
-        allowed = allowed & (column > row - local_window_size)
-    mask = bias_from(allowed, query.dtype)
-    if bias is not None:
-        mask = mask + fitted(bias, key)
-    if not softcap and smooth_softmax != 1 and sinks is None:
-        return merge_heads(_ops.attention(query, key, value, mask, scale=scale or None)), key, value
-    sink = (0.0 if smooth_softmax == 1 else None) if sinks is None else along(widen(sinks), 1, 4)
-    return (
-        merge_heads(attend_in_steps(query, key, value, mask, scale or None, softcap, sink).result),
+    if sinks is None and smooth_softmax == 1:
+        sinks = node.graph.constant(np.zeros(num_heads, np.float32))
+    y = mg.nn.cached_attention(
+        query,
         key,
         value,
+        starts=rows - local_window_size + 1 if local_window_size >= 0 else 0,
+        ends=rows + 1 if causal else seen,
+        mask=None if bias is None else fitted(bias, key),
+        sinks=sinks,
+        scale=scale or None,
+        softcap=abs(softcap),
     )
+    return merge_heads(y), key, value
