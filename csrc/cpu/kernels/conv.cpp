@@ -169,7 +169,7 @@ MG_INLINE void depthwise_vector(const DepthwiseRun& run, const float* input, int
                                 const Read& read, const Write& write) {
   Vec sums[Pixels] = {};
   for (int64_t t = 0; t < run.tap_count; ++t) {
-    const Vec weight = run.weights ? read(run.weights + run.taps[t].weight + channel) : splat(1);
+    const Vec weight = read(run.weights + run.taps[t].weight + channel);
     const float* from = input + run.taps[t].input + channel;
     MG_UNROLL
     for (int p = 0; p < Pixels; ++p) sums[p] += weight * read(from + p * run.input_step);
@@ -205,8 +205,15 @@ void depthwise(const DepthwiseRun& run) {
   depthwise_pixels<1>(local, pixel);
 }
 
+void add_to(float* sums, const float* terms, int64_t count) {
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) store(sums + i, load(sums + i) + load(terms + i));
+  // The next call often overlaps this one, and would have to wait for a masked store.
+  for (; i < count; ++i) sums[i] += terms[i];
+}
+
 }  // namespace
 
-const ConvKernels conv_kernels = {kLanes, kWinograd<Winograd2>, kWinograd<Winograd4>, depthwise};
+const ConvKernels conv_kernels = {kLanes, kWinograd<Winograd2>, kWinograd<Winograd4>, depthwise, add_to};
 
 }  // namespace mg::cpu::MG_ISA

@@ -35,7 +35,7 @@ struct Tap {
 struct DepthwiseRun {
   const float* input;
   int64_t input_step;
-  const float* weights;  // null for weights of 1
+  const float* weights;
   const Tap* taps;
   int64_t tap_count;
   float* output;
@@ -48,6 +48,7 @@ struct ConvKernels {
   WinogradKernels winograd2;
   WinogradKernels winograd4;
   void (*depthwise)(const DepthwiseRun& run);
+  void (*add_to)(float* sums, const float* terms, int64_t count);
 };
 
 MG_DECLARE_KERNELS(ConvKernels, conv_kernels)

@@ -19,6 +19,7 @@ constexpr int64_t kGatherFloats = 24 << 10;
 constexpr int64_t kFewestGatherRows = 8 * kTileRows;
 constexpr int64_t kMostGatherRows = 40 * kTileRows;
 constexpr int64_t kTasksPerThread = 8;
+constexpr int64_t kBandBytes = 4 << 20;
 
 // Copies the part of a window that lies in one line of the input; `line` is null in the padding.
 void gather_line(const ConvShape& s, const Image& image, int64_t bytes, const std::byte* line, int64_t x,
@@ -55,14 +56,16 @@ class GemmConvolution final : public Convolution {
     const int64_t fewest = uses_blas_ ? kMostGatherRows : kFewestGatherRows;
     const int64_t tasks = ceil_div(rows_, std::clamp(kGatherFloats / depth_, fewest, kMostGatherRows));
     task_rows_ = round_up(ceil_div(rows_, tasks), kTileRows);
-    gathers_all_ = !is_pointwise_ && shape.groups == 1 && threads > 1 && tasks < threads * kTasksPerThread;
+    if (!is_pointwise_ && shape.groups == 1 && threads > 1 && tasks < threads * kTasksPerThread) {
+      shared_rows_ = band_rows(rows_, depth_ * kFloatBytes, threads * fewest);
+    }
   }
 
   std::string weight_form() const override {
     return (uses_blas_ ? "conv rows " : "conv panels ") + std::to_string(shape_.groups);
   }
   int64_t weight_bytes() const override { return shape_.groups * group_bytes_; }
-  int64_t workspace_bytes() const override { return gathers_all_ ? rows_ * depth_ * kFloatBytes : 0; }
+  int64_t workspace_bytes() const override { return shared_rows_ * depth_ * kFloatBytes; }
 
   void prepare_weights(const float* weights, std::byte* to) const override {
     // Unpacked weights are panels one column wide.
@@ -98,14 +101,7 @@ class GemmConvolution final : public Convolution {
     if (is_pointwise_ && shape_.groups == 1) {
       return multiply(product(operands, 0, {0, rows_}, operands.input, depth_), threads_);
     }
-    if (gathers_all_) {
-      // Too few pixels to share out, so threads take columns of one gathered matrix.
-      auto* windows = reinterpret_cast<float*>(operands.workspace);
-      parallel_for(threads_, rows_, static_cast<double>(depth_) / 2, [&](int64_t begin, int64_t end) {
-        gather(operands.input, {begin, end - begin}, windows + begin * depth_);
-      });
-      return multiply(product(operands, 0, {0, rows_}, windows, depth_), threads_);
-    }
+    if (shared_rows_ > 0) return run_together(operands);
     const double cycles = static_cast<double>(rows_ * shape_.out_channels) * static_cast<double>(depth_) / 16;
     parallel_tasks(
         threads_for(threads_, cycles), ceil_div(rows_, task_rows_) * shape_.groups, [&](int64_t task) {
@@ -124,6 +120,18 @@ class GemmConvolution final : public Convolution {
   }
 
  private:
+  // Too few pixels to share out, so threads take columns of one gathered matrix.
+  void run_together(const ConvOperands& operands) const {
+    auto* windows = reinterpret_cast<float*>(operands.workspace);
+    for (int64_t first = 0; first < rows_; first += shared_rows_) {
+      const Range rows{first, std::min(shared_rows_, rows_ - first)};
+      parallel_for(threads_, rows.count, static_cast<double>(depth_) / 2, [&](int64_t begin, int64_t end) {
+        gather(operands.input, {first + begin, end - begin}, windows + begin * depth_);
+      });
+      multiply(product(operands, 0, rows, windows, depth_), threads_);
+    }
+  }
+
   void multiply(const Gemm& gemm, int threads) const {
     if (uses_blas_) return multiply_with_blas(gemm);
     cpu::multiply(gemm, threads);
@@ -153,13 +161,26 @@ class GemmConvolution final : public Convolution {
   int64_t columns_;
   bool is_pointwise_;
   bool uses_blas_;
-  bool gathers_all_;
   Matrix weights_;
   int64_t group_bytes_;
   int64_t task_rows_;
+  int64_t shared_rows_ = 0;  // 0 when each task gathers its own windows
 };
 
 }  // namespace
+
+void transpose_weights(const float* from, int64_t rows, int64_t columns, float* to) {
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = 0; column < columns; ++column) {
+      std::memcpy(to + column * rows + row, from + row * columns + column, sizeof(float));
+    }
+  }
+}
+
+int64_t band_rows(int64_t rows, int64_t row_bytes, int64_t fewest) {
+  const int64_t bands = ceil_div(rows, std::max(kBandBytes / row_bytes, fewest));
+  return std::min(rows, round_up(ceil_div(rows, bands), kTileRows));
+}
 
 void gather_windows(const ConvShape& s, const Image& image, Range rows, void* windows) {
   auto* to = static_cast<std::byte*>(windows);

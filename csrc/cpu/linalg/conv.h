@@ -49,6 +49,13 @@ struct Image {
 // Writes a dense row of [taps, the group's channels] for each of these output pixels.
 void gather_windows(const ConvShape& shape, const Image& image, Range rows, void* windows);
 
+// From [rows][columns] to [columns][rows]; the source may be misaligned.
+void transpose_weights(const float* from, int64_t rows, int64_t columns, float* to);
+
+// A matrix with a row for each pixel and columns for each tap far outgrows the image, so it is made a band of
+// rows at a time. This gives the height of equal bands that take a few megabytes, or `fewest` rows if more.
+int64_t band_rows(int64_t rows, int64_t row_bytes, int64_t fewest);
+
 struct ConvOperands {
   const float* input;
   const std::byte* weights;  // prepared

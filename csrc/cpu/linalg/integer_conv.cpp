@@ -20,6 +20,7 @@ IntegerConvolution::IntegerConvolution(const ConvShape& shape, int threads)
   const int64_t rows = shape.output_pixels();
   const int64_t tasks = ceil_div(rows, std::clamp(kGatherBytes / depth_, kFewestTaskRows, kMostTaskRows));
   task_rows_ = tasks < threads * kTasksPerThread ? 0 : round_up(ceil_div(rows, tasks), kTileRows);
+  shared_rows_ = task_rows_ ? 0 : band_rows(rows, 2 * depth_, threads * kFewestTaskRows);
 }
 
 int64_t IntegerConvolution::window_bytes(int64_t rows) const {
@@ -27,8 +28,7 @@ int64_t IntegerConvolution::window_bytes(int64_t rows) const {
 }
 
 int64_t IntegerConvolution::workspace_bytes() const {
-  const int64_t rows = task_rows_ ? 0 : shape_.output_pixels();
-  return window_bytes(rows) + integer_workspace_bytes(rows, depth_);
+  return window_bytes(shared_rows_) + integer_workspace_bytes(shared_rows_, depth_);
 }
 
 void IntegerConvolution::run(const IntegerGemm& gemm) const {
@@ -50,7 +50,12 @@ void IntegerConvolution::run(const IntegerGemm& gemm) const {
     }
     multiply(part, threads);
   };
-  if (task_rows_ == 0) return multiply_rows({0, gemm.rows}, gemm.workspace, threads_);
+  if (task_rows_ == 0) {
+    for (int64_t first = 0; first < gemm.rows; first += shared_rows_) {
+      multiply_rows({first, std::min(shared_rows_, gemm.rows - first)}, gemm.workspace, threads_);
+    }
+    return;
+  }
   const int64_t scratch = window_bytes(task_rows_) + integer_workspace_bytes(task_rows_, depth_);
   parallel_tasks(threads_, ceil_div(gemm.rows, task_rows_), [&](int64_t task) {
     const int64_t first = task * task_rows_;

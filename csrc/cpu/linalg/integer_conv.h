@@ -21,7 +21,8 @@ class IntegerConvolution {
   ConvShape shape_;
   int threads_;
   int64_t depth_;
-  int64_t task_rows_;  // 0 when the threads share one product
+  int64_t task_rows_;    // 0 when the threads share one product
+  int64_t shared_rows_;  // of that product, else 0
 };
 
 }  // namespace mg::cpu

@@ -208,6 +208,15 @@ void check_convolutions() {
       if (groups == 1) check_integer_convolution(s);
     }
   }
+  // Windows so large that the work is done in several bands, which end in the middle of a line.
+  const ConvAxis wide{37, 43, 15, 1, 1, 4};
+  check_convolution({2, 2, 5, 1, {}, wide, wide}, true);
+  check_convolution({1, 4, 2, 2, {}, {}, {900, 4790, 1000, 2, 3, 3}}, true);
+  for (int round = 0; round < 3; ++round) {
+    const ConvShape s{1, 3, 2, 1, {}, {}, sliding_axis(350, 3000)};
+    check_convolution(s, false);
+    check_integer_convolution(s);
+  }
   std::string methods;
   for (const int64_t side : {7, 8, 9, 10, 13, 18, 23, 57}) {
     const int64_t channels = side < 20 ? 80 : 32;
