@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,8 +21,12 @@ from mpsgraph._frontend.shapes import (
     extent_tensor,
     is_float,
     item,
+    larger,
+    product,
+    repeat,
     scalar,
     static_extent,
+    store_row,
     widen,
 )
 from mpsgraph.onnx._converters.windows import conv, conv_options, padding
@@ -34,6 +38,10 @@ from mpsgraph.onnx._values import NARROW_BITS, Narrow, Quantized
 _BYTES = (mg.int8, mg.uint8)
 # Sums of this many products of centred bytes are exact in float32.
 _EXACT_DEPTH = 2**24 // 255**2
+# A deeper integer convolution gathers its windows in rounds. Each holds this many bytes, or as many as the
+# input and result have elements. Small windows take one round, so that the graph needs no loop.
+_BYTES_PER_ROUND = 1 << 20
+_FEW_TAPS = 9
 _BLOCK_SIZES = (128, 64, 32, 16)
 
 
@@ -207,8 +215,14 @@ def quantized_matmul(
     return saturated(sums * factor, per_row(y_zero), y_zero.dtype)
 
 
-def _patches(x: Tensor, fill: Tensor, window: Sequence[int], options: dict[str, Any]) -> Tensor:
-    """A convolution's windows, as [batch, places..., points, channels]."""
+def _windows(
+    x: Tensor, fill: Tensor, window: Sequence[int], options: dict[str, Any]
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Where a convolution reads.
+
+    Returns the padded image as [pixels, channels], the first pixel of each window as [batch, places...], and
+    the distance from there to each tap.
+    """
     rank = len(window)
     strides, dilations = options.get("strides") or [1] * rank, options.get("dilations") or [1] * rank
     spans = [(size - 1) * dilation for size, dilation in zip(window, dilations, strict=True)]
@@ -223,14 +237,35 @@ def _patches(x: Tensor, fill: Tensor, window: Sequence[int], options: dict[str, 
     elif pads and not isinstance(pads, str):
         before, after = list(pads[:rank]), list(pads[rank:])
     padded = mg.moveaxis(_ops.pad(x, [0, 0, *before], [0, 0, *after], "constant", fill), 1, -1)
-    views = []
-    for point in np.ndindex(*window):
-        offsets = [index * dilation for index, dilation in zip(point, dilations, strict=True)]
-        ranges = (
-            slice(o, o - span or None, step) for o, span, step in zip(offsets, spans, strides, strict=True)
-        )
-        views.append(padded[(slice(None), *ranges)])
-    return mg.stack(views, axis=-2)
+    batch, *sizes, channels = _ops.extents(padded)
+    grid = mg.reshape(x.graph.arange(product(sizes)), sizes)
+    firsts = grid[tuple(slice(0, -span or None, step) for span, step in zip(spans, strides, strict=True))]
+    taps = sum(
+        along(x.graph.arange(size) * dilations[axis] * product(sizes[axis + 1 :]), axis, rank)
+        for axis, size in enumerate(window)
+    )
+    return (
+        mg.reshape(padded, [batch * product(sizes), channels]),
+        along(x.graph.arange(batch), 0, rank + 1) * product(sizes) + firsts,
+        mg.reshape(taps, (-1,)),
+    )
+
+
+def _in_rounds(convolve: Callable[[Tensor], Tensor], starts: Tensor, most: Extent, outputs: int) -> Tensor:
+    """`convolve(starts)`, in equal rounds of at most this many windows."""
+    graph, count = starts.graph, _ops.extent(starts, 0)
+    rounds = (count + most - 1) // most
+    if isinstance(rounds, int) and rounds <= 1:
+        return convolve(starts)
+    per_round = larger((count + rounds - 1) // larger(rounds, 1), 1)
+    offsets = graph.arange(per_round)
+
+    def step(index: Tensor, sums: Tensor) -> Tensor:
+        chosen = mg.minimum(index * per_round + offsets, count - 1)
+        return store_row(sums, convolve(mg.take(starts, chosen, axis=0)), index)
+
+    sums = repeat(graph, rounds, step, graph.full([rounds, per_round, outputs], 0, mg.int32))
+    return mg.reshape(sums, [rounds * per_round, outputs])[:count]
 
 
 @converts("ConvInteger", options_of=conv_options)
@@ -254,15 +289,34 @@ def integer_conv(
         return mg.astype(mg.round(conv(node, _centered(x, x_zero, mg.float32), kernel, **options)), mg.int32)
     if groups < 1 or outputs % groups:
         raise FormatError(f"{outputs} output channels do not form {groups} groups")
-    patches = _patches(x, x_zero, window, options)
-    places = _ops.extents(patches)[:-2]
+    pixels, firsts, taps = _windows(x, x_zero, window, options)
     kernels = mg.reshape(mg.moveaxis(weight, (0, 1), (-1, -2)), (depth, outputs))
-    parts = []
-    for group in range(groups):
-        rows = mg.reshape(patches[..., group * channels : (group + 1) * channels], [*places, depth])
-        columns = slice(group * outputs // groups, (group + 1) * outputs // groups)
-        parts.append(integer_matmul(node, rows, kernels[:, columns], x_zero, w_zero[columns]))
-    return mg.moveaxis(mg.concat(parts, axis=-1), -1, 1)
+
+    def multiply(patches: Tensor) -> Tensor:
+        """From [windows, taps, channels] to [windows, outputs]."""
+        parts = []
+        for group in range(groups):
+            rows = patches[..., group * channels : (group + 1) * channels]
+            rows = mg.reshape(rows, [_ops.extent(patches, 0), depth])
+            columns = slice(group * outputs // groups, (group + 1) * outputs // groups)
+            parts.append(integer_matmul(node, rows, kernels[:, columns], x_zero, w_zero[columns]))
+        return mg.concat(parts, axis=-1)
+
+    def convolve(starts: Tensor) -> Tensor:
+        return multiply(mg.take(pixels, starts[:, None] + taps, axis=0))
+
+    places, tap_count = _ops.extents(firsts), math.prod(window)
+    starts = mg.reshape(firsts, [product(places)])
+    if tap_count == 1 and set(options.get("strides") or [1]) == {1}:
+        sums = multiply(pixels[:, None])
+    elif tap_count <= _FEW_TAPS:
+        sums = convolve(starts)
+    else:
+        # A window's bytes and its int64 indices are each held twice.
+        window_bytes = 2 * (groups * depth + 8 * tap_count)
+        fair_share = product(places) * (groups * channels + outputs) // window_bytes
+        sums = _in_rounds(convolve, starts, larger(fair_share, _BYTES_PER_ROUND // window_bytes + 1), outputs)
+    return mg.moveaxis(mg.reshape(sums, [*places, outputs]), -1, 1)
 
 
 @converts("QLinearConv", options_of=conv_options)

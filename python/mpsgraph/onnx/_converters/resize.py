@@ -6,6 +6,7 @@ known as a fraction, because there a rounding error at a tie picks another eleme
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -25,6 +26,7 @@ from mpsgraph._frontend.shapes import (
     is_present,
     item,
     larger,
+    product,
     smaller,
     wide_float,
 )
@@ -35,6 +37,8 @@ from mpsgraph.onnx._registry import converts
 _TIE_TOLERANCE = 1e-6
 # A scale with a longer binary fraction than this stands for some other number, which has been rounded.
 _MAX_EXACT_DENOMINATOR = 1 << 12
+_BANDS = 6
+_FEWEST_ELEMENTS_IN_BANDS = 1 << 17
 
 _ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
     "round_prefer_floor": lambda x: mg.floor(x) + (x - mg.floor(x) - 0.5 > _TIE_TOLERANCE),
@@ -160,6 +164,7 @@ def _interpolate(
         weights = mg.where((taps >= 0) & (taps <= last), weights, 0)
     if exclude_outside or antialias:
         weights = weights / mg.sum(weights, axis=1, keepdims=True)
+    x = wide_float(x)
     taps, weights = clamp(taps, 0, last), mg.astype(weights, x.dtype)
     if antialias:
         weights = weights[(..., *[None] * (x.ndim - 1 - axis.index))]
@@ -169,6 +174,19 @@ def _interpolate(
         for tap in range(2 * reach)
     ]
     return sum(terms[1:], terms[0])
+
+
+def _in_bands(x: Tensor, axes: Sequence[_Axis], resampled: Callable[[slice | None], Tensor]) -> Tensor:
+    """Resizes bytes a band at a time, since each tap's float32 values are four times the result's size."""
+    shape = _ops.extents(x)
+    for axis in axes:
+        shape[axis.index] = axis.size
+    count = product(shape)
+    if isinstance(count, int) and count < _FEWEST_ELEMENTS_IN_BANDS:
+        return resampled(None)
+    edges = [axes[0].size * band // _BANDS for band in range(_BANDS + 1)]
+    bands = [resampled(slice(*pair)) for pair in itertools.pairwise(edges)]
+    return mg.reshape(mg.concat(bands, axis=axes[0].index), shape)
 
 
 @converts("Resize")
@@ -203,35 +221,43 @@ def resize(
         raise FormatError("it has neither scales nor sizes")
     cubic = choice({"nearest": None, "linear": None, "bilinear": None, "cubic": cubic_coeff_a}, mode, "mode")
     box = mg.astype(roi, mg.float32) if roi is not None and transformation == "tf_crop_and_resize" else None
-    y = x if mode == "nearest" else wide_float(x)
-    outside = None
-    for slot, axis in sorted(
-        enumerate(targets), key=lambda entry: may_grow(x, entry[1].index, entry[1].size)
-    ):
-        if axis.unchanged and box is None:
-            continue
-        crop = None if box is None else (box[slot], box[len(axes) + slot])
-        source, last = _source_coordinates(x, axis, transformation, crop), _ops.extent(x, axis.index) - 1
-        if crop is not None:
-            beyond = along((source < 0) | (source > _real(x, last)), axis.index, x.ndim)
-            outside = beyond if outside is None else outside | beyond
-        if mode != "nearest":
-            y = _interpolate(y, axis, source, cubic, bool(antialias), bool(exclude_outside))
-            continue
-        exact = _exact_coordinates(x, axis, transformation)
-        picks = [
-            mg.astype(choice(_ROUNDINGS, rounding, "nearest_mode")(source), mg.int64)
-            if exact is None
-            else choice(_EXACT_ROUNDINGS, rounding, "nearest_mode")(*exact)
-            for rounding in (("ceil", "floor") if legacy else (nearest_mode,))
-        ]
-        nearest = mg.where(axis.scale < 1, *picks) if legacy else picks[0]
-        y = mg.take(y, clamp(nearest, 0, last), axis=axis.index)
-    if outside is not None:
-        y = mg.where(outside, mg.astype(node.graph.constant(extrapolation_value), y.dtype), y)
-    if is_float(y) and not is_float(x):
-        y = clamp(mg.round(y), mg.iinfo(x.dtype).min, mg.iinfo(x.dtype).max)
-    return mg.astype(y, x.dtype)
+    moving = [(slot, axis) for slot, axis in enumerate(targets) if box is not None or not axis.unchanged]
+    in_bands = mode != "nearest" and x.dtype in (mg.int8, mg.uint8) and bool(moving)
+    if in_bands:
+        # The first axis is cut, so it should not be a short one such as the batch.
+        moving.sort(key=lambda entry: isinstance(entry[1].size, int) and entry[1].size < _BANDS)
+    moving.sort(key=lambda entry: may_grow(x, entry[1].index, entry[1].size))
+
+    def resampled(band: slice | None) -> Tensor:
+        """The result, or a band of it across the axis that is resized first."""
+        y, outside = x, None
+        for slot, axis in moving:
+            crop = None if box is None else (box[slot], box[len(axes) + slot])
+            source, last = _source_coordinates(x, axis, transformation, crop), _ops.extent(x, axis.index) - 1
+            if band is not None and axis is moving[0][1]:
+                source = source[band]
+            if crop is not None:
+                beyond = along((source < 0) | (source > _real(x, last)), axis.index, x.ndim)
+                outside = beyond if outside is None else outside | beyond
+            if mode != "nearest":
+                y = _interpolate(y, axis, source, cubic, bool(antialias), bool(exclude_outside))
+                continue
+            exact = _exact_coordinates(x, axis, transformation)
+            picks = [
+                mg.astype(choice(_ROUNDINGS, rounding, "nearest_mode")(source), mg.int64)
+                if exact is None
+                else choice(_EXACT_ROUNDINGS, rounding, "nearest_mode")(*exact)
+                for rounding in (("ceil", "floor") if legacy else (nearest_mode,))
+            ]
+            nearest = mg.where(axis.scale < 1, *picks) if legacy else picks[0]
+            y = mg.take(y, clamp(nearest, 0, last), axis=axis.index)
+        if outside is not None:
+            y = mg.where(outside, mg.astype(node.graph.constant(extrapolation_value), y.dtype), y)
+        if is_float(y) and not is_float(x):
+            y = clamp(mg.round(y), mg.iinfo(x.dtype).min, mg.iinfo(x.dtype).max)
+        return mg.astype(y, x.dtype)
+
+    return _in_bands(x, [axis for _, axis in moving], resampled) if in_bands else resampled(None)
 
 
 @converts("Upsample")
