@@ -209,6 +209,22 @@ def test_half_precision_overflows_only_when_the_result_does(device, call, x, exp
     np.testing.assert_array_equal(result, np.float16(expected), strict=True)
 
 
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        ("reduce_l2_norm(x = x, keep_dims = bool(true))", [5e30]),
+        (
+            'l2_pool(x = x, kernel_sizes = int32[1]([2]), pad_type = string("valid"))',
+            [5e30],
+        ),
+        ("l2_norm(x = x)", [0.6, 0.8]),
+    ],
+)
+def test_a_length_whose_squares_do_not_fit(device, call, expected):
+    result = run(program("fp32[1, 1, 2] x", f"fp32[1, 1, ?] y = {call};"), device, [[[3e30, 4e30]]])
+    np.testing.assert_allclose(result[0, 0], expected, 1e-6)
+
+
 def test_many_draws_from_many_classes_make_no_table_of_both():
     classes, draws = 1000, 900
     graph = program(

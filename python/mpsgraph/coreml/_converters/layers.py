@@ -9,6 +9,7 @@ import numpy as np
 
 import mpsgraph as mg
 from mpsgraph import Tensor, _ops
+from mpsgraph._frontend.norms import lp_pool
 from mpsgraph._frontend.shapes import choice, is_float, larger
 
 from .._registry import Context, Ints, Tensors, converts
@@ -154,7 +155,7 @@ def pool(
         return _ops.max_pool(x, kernel_sizes, **window)
     if context.operation.op == "avg_pool":
         return _ops.avg_pool(x, kernel_sizes, **window, count_include_pad=not exclude_padding_from_average)
-    squares = mg.square(mg.astype(x, mg.float32))
-    return mg.sqrt(
-        _ops.avg_pool(squares, kernel_sizes, **window, count_include_pad=True) * math.prod(kernel_sizes)
+    taps = math.prod(kernel_sizes)
+    return lp_pool(
+        x, 2, lambda squares: _ops.avg_pool(squares, kernel_sizes, **window, count_include_pad=True) * taps
     )

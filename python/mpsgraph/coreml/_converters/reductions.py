@@ -8,6 +8,7 @@ from typing import Any
 
 import mpsgraph as mg
 from mpsgraph import Tensor, _ops
+from mpsgraph._frontend.norms import power_unit
 from mpsgraph._frontend.shapes import Extent, axis_of, is_float, wide_float
 
 from .._program import Literal
@@ -35,7 +36,7 @@ def _log_sum_exp(x: Tensor, **over: Any) -> Tensor:
 _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
     **{f"reduce_{name}": getattr(mg, name) for name in ("max", "min", "prod", "sum")},
     "reduce_l1_norm": lambda x, **over: mg.sum(mg.abs(x), **over),
-    "reduce_l2_norm": lambda x, **over: mg.sqrt(mg.sum(mg.square(wide_float(x)), **over)),
+    "reduce_l2_norm": lambda x, axis, keepdims: _ops.vector_norm(x, axis, keepdims),
     "reduce_log_sum": lambda x, **over: mg.log(mg.sum(wide_float(x), **over)),
     "reduce_log_sum_exp": _log_sum_exp,
     "reduce_mean": _mean,
@@ -149,7 +150,11 @@ def instance_norm(
 
 @converts()
 def l2_norm(x: Tensor, epsilon: float = 1e-6) -> Tensor:
-    return x / mg.sqrt(mg.sum(mg.square(wide_float(x)), axis=(-3, -2, -1), keepdims=True) + epsilon)
+    unit = mg.maximum(power_unit(x, 2, range(x.ndim - 3, x.ndim)), 1)
+    scaled = wide_float(x) / unit
+    return scaled / mg.sqrt(
+        mg.sum(mg.square(scaled), axis=(-3, -2, -1), keepdims=True) + epsilon / unit / unit
+    )
 
 
 @converts()

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import mpsgraph as mg
 from mpsgraph import FormatError, Tensor, _ops
+from mpsgraph._frontend.norms import norm, power_unit
 from mpsgraph._frontend.shapes import (
     axis_of,
     product,
@@ -163,8 +165,16 @@ def lp_normalization(node: Node, x: Tensor, *, axis: int = -1, p: int = 2) -> Te
     if p not in (1, 2):
         raise FormatError(f"p must be 1 or 2, not {p}")
     wide, axes = widen(x), (axis_of(axis, x.ndim),)
-    length = mg.sum(mg.abs(wide), axis=axes, keepdims=True) if p == 1 else _ops.vector_norm(wide, axes, True)
-    return mg.astype(mg.where(length == 0, 0, wide / length), x.dtype)
+    sums = functools.partial(mg.sum, axis=axes, keepdims=True)
+    if p == 1:
+        # Only the sum can overflow, which is cheaper to notice than to foresee.
+        plain, shrunk = sums(mg.abs(wide)), sums(mg.abs(wide * 2.0**-32))
+        wide = wide * mg.astype(mg.where(mg.isinf(plain), 2.0**-32, 1), wide.dtype)
+        length = mg.where(mg.isinf(plain), shrunk, plain)
+    else:
+        wide = wide / power_unit(x, p, axes)
+        length = norm(wide, p, sums)
+    return mg.astype(wide / mg.where(length == 0, 1, length), x.dtype)
 
 
 @converts("LRN")

@@ -8,6 +8,7 @@ from typing import Any
 
 import mpsgraph as mg
 from mpsgraph import Tensor, UnsupportedError, _ops
+from mpsgraph._frontend import norms
 from mpsgraph._frontend.shapes import (
     along,
     choice,
@@ -15,7 +16,6 @@ from mpsgraph._frontend.shapes import (
     positions,
     product,
     short_list,
-    widen,
 )
 from mpsgraph.onnx._importer import Node
 from mpsgraph.onnx._registry import converts
@@ -129,8 +129,9 @@ def average_pool(node: Node, x: Tensor, *, count_include_pad: int = 0, **options
 @converts("LpPool", options_of=pooling_options)
 def lp_pool(node: Node, x: Tensor, *, p: int = 2, **options: Any) -> Tensor:
     pooling = pooling_options(x, **options)
-    total = _whole_window_mean(mg.abs(widen(x)) ** p, pooling) * math.prod(pooling["size"])
-    return mg.astype(total ** (1 / p), x.dtype)
+    return norms.lp_pool(
+        x, p, lambda powers: _whole_window_mean(powers, pooling) * math.prod(pooling["size"])
+    )
 
 
 @converts("GlobalAveragePool", "GlobalMaxPool")
@@ -141,13 +142,7 @@ def global_pool(node: Node, x: Tensor) -> Tensor:
 
 @converts("GlobalLpPool")
 def global_lp_pool(node: Node, x: Tensor, *, p: int = 2) -> Tensor:
-    axes, magnitude = list(range(2, x.ndim)), mg.abs(widen(x))
-    # Scaled by the largest element, so that the powers cannot overflow.
-    peak = _ops.primitive("reduce_max", [magnitude], axes=axes, keep_dims=True) if axes else magnitude
-    peak = mg.where(mg.isfinite(peak) & (peak > 0), peak, 1)
-    return mg.astype(
-        mg.sum((magnitude / peak) ** p, axis=tuple(axes), keepdims=True) ** (1 / p) * peak, x.dtype
-    )
+    return norms.lp_pool(x, p, lambda powers: mg.sum(powers, axis=tuple(range(2, x.ndim)), keepdims=True))
 
 
 @converts("MaxUnpool")
