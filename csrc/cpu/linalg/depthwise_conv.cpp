@@ -12,33 +12,6 @@ constexpr int64_t kFloatBytes = sizeof(float);
 // Sums wait in scratch for their epilogue, this many at most.
 constexpr int64_t kRunFloats = 4096;
 
-// Shares out the output in short runs of pixels within a line. `find_taps(line, x, run, taps)` fills in the
-// input and the taps for the pixel at x, and may lower `run.pixels` to the number that have those taps.
-template <class FindTaps>
-void sum_taps(const ConvShape& s, const ConvOperands& operands, const float* weights, int threads,
-              const FindTaps& find_taps) {
-  const int64_t channels = s.out_channels;
-  const int64_t longest = std::max(kTileRows, kRunFloats / channels / kTileRows * kTileRows);
-  const int64_t sum_floats = round_up(longest * channels, 16);
-  parallel_for(
-      threads, s.output_pixels(), static_cast<double>(channels * (s.taps() + 4)) / 8,
-      [&](int64_t pixel, int64_t end) {
-        auto* sums =
-            reinterpret_cast<float*>(thread_scratch(sum_floats * kFloatBytes + s.taps() * sizeof(Tap)));
-        auto* taps = reinterpret_cast<Tap*>(sums + sum_floats);
-        while (pixel < end) {
-          const int64_t x = pixel % s.x.output;
-          DepthwiseRun run{
-              nullptr, 0, weights, taps, 0, sums, std::min({longest, end - pixel, s.x.output - x}), channels};
-          find_taps(pixel / s.x.output, x, run, taps);
-          conv_kernels().depthwise(run);
-          gemm_kernels().apply_epilogue(operands.epilogue.at(pixel, 0), sums, channels,
-                                        operands.output + pixel * channels, channels, run.pixels, channels);
-          pixel += run.pixels;
-        }
-      });
-}
-
 // Calls visit(tap, input pixel) for each tap of an output pixel that is not in the padding.
 template <class Visit>
 void for_each_tap(const ConvShape& s, int64_t line, int64_t position, const Visit& visit) {
@@ -68,21 +41,40 @@ class DepthwiseConvolution final : public Convolution {
     transpose_weights(weights, shape_.groups, shape_.taps(), reinterpret_cast<float*>(to));
   }
 
+  // Shares out the output in short runs of pixels within a line.
   void run(const ConvOperands& operands) const override {
+    const ConvShape& s = shape_;
+    const int64_t channels = s.groups;
+    const int64_t longest = std::max(kTileRows, kRunFloats / channels / kTileRows * kTileRows);
+    const int64_t sum_floats = round_up(longest * channels, 16);
+    const double cycles = static_cast<double>(channels * (s.taps() + 4)) / 8;
+    parallel_for(threads_, s.output_pixels(), cycles, [&](int64_t pixel, int64_t end) {
+      auto* sums =
+          reinterpret_cast<float*>(thread_scratch(sum_floats * kFloatBytes + s.taps() * sizeof(Tap)));
+      auto* taps = reinterpret_cast<Tap*>(sums + sum_floats);
+      while (pixel < end) {
+        const int64_t x = pixel % s.x.output;
+        const int64_t pixels = std::min({longest, end - pixel, s.x.output - x, pixels_with_same_taps(x)});
+        int64_t tap_count = 0;
+        for_each_tap(s, pixel / s.x.output, x, [&](int64_t tap, int64_t source) {
+          taps[tap_count++] = {source * channels, tap * channels};
+        });
+        conv_kernels().depthwise({operands.input, s.x.stride * channels,
+                                  reinterpret_cast<const float*>(operands.weights), taps, tap_count, sums,
+                                  pixels, channels});
+        gemm_kernels().apply_epilogue(operands.epilogue.at(pixel, 0), sums, channels,
+                                      operands.output + pixel * channels, channels, pixels, channels);
+        pixel += pixels;
+      }
+    });
+  }
+
+ private:
+  // From x on. Only pixels whose windows lie wholly inside the line have the same taps.
+  int64_t pixels_with_same_taps(int64_t x) const {
     const ConvAxis& axis = shape_.x;
-    const int64_t channels = shape_.groups;
-    sum_taps(shape_, operands, reinterpret_cast<const float*>(operands.weights), threads_,
-             [&](int64_t line, int64_t x, DepthwiseRun& run, Tap* taps) {
-               // Only pixels whose windows lie wholly inside the line have the same taps.
-               const int64_t room = axis.input - 1 - axis.source(x, axis.window - 1);
-               run.pixels =
-                   axis.source(x, 0) < 0 || room < 0 ? 1 : std::min(run.pixels, room / axis.stride + 1);
-               run.input = operands.input;
-               run.input_step = axis.stride * channels;
-               for_each_tap(shape_, line, x, [&](int64_t tap, int64_t pixel) {
-                 taps[run.tap_count++] = {pixel * channels, tap * channels};
-               });
-             });
+    const int64_t room = axis.input - 1 - axis.source(x, axis.window - 1);
+    return axis.source(x, 0) < 0 || room < 0 ? 1 : room / axis.stride + 1;
   }
 };
 
