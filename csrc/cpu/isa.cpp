@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #if defined(__x86_64__)
@@ -114,15 +115,7 @@ Features choose_features() {
   return features;
 }
 
-}  // namespace
-
-Features active_features() {
-  static const Features features = choose_features();
-  return features;
-}
-
-std::string describe_features() {
-  const Features features = active_features();
+std::string description_of(Features features) {
   std::string widest(kBaselineName);
   std::string others;
   for (const FeatureRow& row : kFeatures) {
@@ -134,6 +127,18 @@ std::string describe_features() {
     }
   }
   return widest + others;
+}
+
+}  // namespace
+
+Features active_features() {
+  static const Features features = choose_features();
+  return features;
+}
+
+const char* describe_features() {
+  static const std::string text = description_of(active_features());
+  return text.c_str();
 }
 
 }  // namespace mg::cpu

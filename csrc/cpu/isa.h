@@ -25,7 +25,6 @@
 
 #include <cstdint>
 #include <initializer_list>
-#include <string>
 
 namespace mg::cpu {
 
@@ -63,7 +62,7 @@ class Features {
 // The processor's features, less those that MPSGRAPH_CPU_ISA turns off.
 Features active_features();
 // The widest vectors, then the other active features: "avx2 avx_vnni", or "neon dotprod".
-std::string describe_features();
+const char* describe_features();
 
 }  // namespace mg::cpu
 

@@ -173,7 +173,7 @@ int main(int count, char** arguments) {
     check_elements();
   }
   std::printf("integer kernels: %s\n", integer_variant());
-  std::printf("%s%s: %d checks, %d failures\n", describe_features().c_str(),
+  std::printf("%s%s: %d checks, %d failures\n", describe_features(),
               suits_blas(256, 256, 256) ? " with BLAS" : "", checks, failures);
   return failures == 0 ? 0 : 1;
 }
