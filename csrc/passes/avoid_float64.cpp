@@ -60,18 +60,34 @@ Rounding rounding_for(Op op, size_t operand) {
   return (op == Op::Less) == (operand == 1) ? Rounding::Up : Rounding::Down;
 }
 
+// The integers before a cast to float64, if the node tests them in a way that rounding to float32 leaves
+// alone: that moves only those beyond 2**24, and none across a smaller number or to infinity.
+ValueId tested_integers(const Graph& graph, const Node& node, size_t operand) {
+  const Node* cast = graph.producer(node.operands[operand], Op::Cast);
+  if (!cast || graph.dtype(cast->result()) != DType::Float64 || !is_integer(graph.dtype(cast->operands[0])))
+    return kNoValue;
+  if (node.op == Op::IsNan || node.op == Op::SignBit) return cast->operands[0];
+  if (rounding_for(node.op, operand) == Rounding::Exact) return kNoValue;
+  const std::optional<double> other = graph.scalar(node.operands[1 - operand]);
+  return other && (!std::isfinite(*other) || std::fabs(*other) < 0x1p23) ? cast->operands[0] : kNoValue;
+}
+
 // The node on float32 operands, if each float64 one is a widened value or a constant that allows it.
 ValueId in_float32(Pass& pass, const Node& node) {
   Graph& graph = pass.graph();
-  const auto is_widened = [&](ValueId value) { return before_widening(graph, value) != kNoValue; };
-  if (std::none_of(node.operands.begin(), node.operands.end(), is_widened)) return kNoValue;
+  ValueIds sources;
+  for (size_t i = 0; i < node.operands.size(); ++i) {
+    const ValueId source = before_widening(graph, node.operands[i]);
+    sources.push_back(source == kNoValue ? tested_integers(graph, node, i) : source);
+  }
+  if (std::all_of(sources.begin(), sources.end(), [](ValueId source) { return source == kNoValue; }))
+    return kNoValue;
   ValueIds operands = node.operands;
   for (size_t i = 0; i < operands.size(); ++i) {
     ValueId& operand = operands[i];
     if (graph.dtype(operand) != DType::Float64) continue;
-    operand = is_widened(operand)
-                  ? pass.add(Op::Cast, {before_widening(graph, operand)}, {{Attr::DType, DType::Float32}})
-                  : narrowed_constant(graph, operand, rounding_for(node.op, i));
+    operand = sources[i] != kNoValue ? pass.add(Op::Cast, {sources[i]}, {{Attr::DType, DType::Float32}})
+                                     : narrowed_constant(graph, operand, rounding_for(node.op, i));
     if (operand == kNoValue) return kNoValue;
   }
   return pass.add(node.op, operands, node.attrs);

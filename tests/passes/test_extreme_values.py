@@ -134,6 +134,23 @@ def test_float64_that_changes_nothing_runs_on_every_device(device, name):
     same_bits(actual, THROUGH_FLOAT64[name](np, x.astype(np.float64)))
 
 
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+@pytest.mark.parametrize(
+    "test",
+    [lambda xp, x: x == np.inf, lambda xp, x: xp.isnan(x), lambda xp, x: x > 0.5, lambda xp, x: x <= -3],
+    ids=["infinite", "nan", "above", "up to"],
+)
+def test_integers_that_are_tested_in_float64_run_on_every_device(device, test, dtype):
+    x = np.array([np.iinfo(dtype).min, -3, -2, 0, 1, 2**24 + 1, np.iinfo(dtype).max], dtype)
+    actual = run(device, lambda x: test(mg, mg.astype(x, mg.float64)), x)
+    np.testing.assert_array_equal(actual, test(np, x.astype(np.float64)))
+
+
+def test_large_integers_are_still_compared_in_float64():
+    x = np.int32([2**24, 2**24 + 1])
+    assert run("cpu", lambda x: mg.astype(x, mg.float64) > 2.0**24, x).tolist() == [False, True]
+
+
 @pytest.mark.parametrize("name", ["softmax", "gelu"])
 def test_a_fused_op_in_float64_runs_or_is_refused_when_compiled(device, name):
     g = mg.Graph()
