@@ -1,9 +1,11 @@
 """Each operator's results have the dtypes that ONNX infers, for every dtype that its schema allows."""
 
 import node_cases
+import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto
+from onnx_models import floats, parse, reference, run
 
 import mpsgraph as mg
 import mpsgraph.onnx
@@ -65,3 +67,16 @@ def test_results_have_the_inferred_dtypes(models, name):
             faults.append(f"{model.graph.name}: {ours}, not {inferred}")
     assert len(tried) > 50
     assert not "\n".join(faults)
+
+
+@pytest.mark.parametrize(
+    "norm", ["LayerNormalization", "InstanceNormalization", "GroupNormalization <num_groups = 4>"]
+)
+def test_a_norm_keeps_the_dtype_of_its_input_beside_float32_parameters(device, norm):
+    def model(element):
+        return parse(f"main ({element}[1, 4, 4] x, float[4] g, float[4] b) => (y) {{ y = {norm}(x, g, b) }}")
+
+    x, parameters = floats(1, 4, 4, dtype=np.float16), {"g": floats(4), "b": floats(4)}
+    (expected,) = reference(model("float"), {"x": x.astype(np.float32), **parameters})
+    (actual,) = run(model("float16"), {"x": x, **parameters}, device)
+    np.testing.assert_allclose(actual, expected.astype(np.float16), 1e-3, 1e-4, strict=True)

@@ -83,7 +83,8 @@ def mean_variance_norm(
 
 @converts("InstanceNormalization")
 def instance_norm(node: Node, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
-    return mg.nn.group_norm(x, static_extent(scale, 0, "the number of channels"), scale, bias, epsilon)
+    channels = static_extent(scale, 0, "the number of channels")
+    return mg.astype(mg.nn.group_norm(x, channels, scale, bias, epsilon), x.dtype)
 
 
 @converts("GroupNormalization")
@@ -101,7 +102,7 @@ def group_norm(
         # The first version of the op has one scale and one bias for each group.
         group = node.graph.arange(channels := _ops.extent(x, 1)) // (channels // num_groups)
         scale, bias = mg.take(scale, group, axis=0), mg.take(bias, group, axis=0)
-    return mg.nn.group_norm(x, num_groups, scale, bias, epsilon)
+    return mg.astype(mg.nn.group_norm(x, num_groups, scale, bias, epsilon), x.dtype)
 
 
 def _fits(parameter: Tensor | None, x: Tensor, axis: int) -> bool:
@@ -128,8 +129,9 @@ def layer_norm(
     if _fits(scale, x, axis) and _fits(bias, x, axis):
         y = mg.nn.layer_norm(x, x.shape[axis:], scale, bias, epsilon)
     else:
-        y = mg.nn.layer_norm(x, x.shape[axis:], None, None, epsilon) * scale
-        y = y if bias is None else y + bias
+        y = mg.nn.layer_norm(widen(x), x.shape[axis:], None, None, epsilon) * scale
+        # Before ONNX defined the operator, ONNX Runtime did, with a result of the scale's dtype.
+        y = mg.astype(y if bias is None else y + bias, x.dtype if node.opset >= 17 else scale.dtype)
     if node.output_count == 1:
         return (y,)
     return y, *statistics(x, axis, epsilon, dtype_of(stash_type), centered=True)
