@@ -18,6 +18,8 @@ from ._core import FormatError
 # A damaged model fails whatever the answers are, and must still be refused quickly.
 _MAX_ATTEMPTS = 32
 _MAX_NODES_TRIED = 200_000
+# The answer to a question that has had two answers within one run, as it may in a loop.
+VARYING = -1
 
 Answers = Mapping[str, int]
 _Graph = TypeVar("_Graph")
@@ -39,6 +41,8 @@ class Case(Generic[_Graph]):
     by_symbol: dict[object, str] = field(default_factory=dict)
     # The question behind each `assume` op, by its reason and source.
     checks: dict[tuple[str, str], str] = field(default_factory=dict)
+    # The answers to varying questions, in the copy of a loop's body that is being converted.
+    in_this_copy: dict[str, int] = field(default_factory=dict)
     nodes_converted: int = 0
 
     def agrees_with(self, observed: Answers) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ._cases import current_case
+from ._cases import VARYING, current_case
 from ._core import Error
 from ._graph import Graph, build, build_list
 from ._tensor import Axes, DTypeLike, Operand, Shape, Tensor, current_source, imported_node, refusal
@@ -57,6 +57,13 @@ def constant_value(x: Tensor) -> NDArray[Any] | None:
     return array
 
 
+class VaryingAnswerError(Exception):
+    """Unwinds to the body of a loop, to be converted once for each of the question's two answers."""
+
+    def __init__(self, question: Question) -> None:
+        self.question = question
+
+
 class Question:
     """An integer or a bool that decides a rank, though only a run may know it. See `_cases`.
 
@@ -64,7 +71,7 @@ class Question:
     """
 
     def __init__(self, value: Tensor, subject: str, answers: Sequence[int] | Mapping[int, str]) -> None:
-        self._value, self._subject, self._answers = value, subject, answers
+        self.value, self._subject, self._answers = value, subject, answers
         self._source = current_source().decode()
         self._text = f"{subject} at {self._source}"
         self._case = current_case.get()
@@ -82,12 +89,25 @@ class Question:
         if self._case:
             self._case.last_resorts[self._text] = list(self._answers)
 
+    @contextmanager
+    def answered(self, answer: bool) -> Iterator[None]:
+        """Surrounds the copy of a loop's body that runs when a varying question has this answer."""
+        assert self._case
+        self._case.in_this_copy[self._text] = int(answer)
+        try:
+            yield
+        finally:
+            del self._case.in_this_copy[self._text]
+
     def assume(self) -> int:
         """The answer to convert for. The graph checks it on every run that comes this way."""
         answer = next(iter(self._answers))
         if case := self._case:
             answer = case.answers.setdefault(self._text, case.given.get(self._text, answer))
-            case.alternatives[self._text] = [other for other in self._answers if other != answer]
+            if answer != VARYING:
+                case.alternatives[self._text] = [other for other in self._answers if other != answer]
+            elif (answer := case.in_this_copy.get(self._text, VARYING)) == VARYING:
+                raise VaryingAnswerError(self)
         words = self._answers[answer] if isinstance(self._answers, Mapping) else answer
         reason = (
             f"the graph was converted for the case that {self._subject} is {words}, and this feed is another "
@@ -95,7 +115,7 @@ class Question:
         )
         if self._case:
             self._case.checks[reason, self._source] = self._text
-        primitive("assume", [self._value.astype("int64").reshape(1), [answer]], reason=reason)
+        primitive("assume", [self.value.astype("int64").reshape(1), [answer]], reason=reason)
         return answer
 
 

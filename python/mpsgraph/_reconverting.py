@@ -10,11 +10,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from . import _core
-from ._cases import Answers, Case, find_case
-from ._core import FormatError, ShapeError, TensorData
+from ._cases import VARYING, Answers, Case, find_case
+from ._core import FormatError, ShapeError, TensorData, UnsupportedError
 from ._executable import DICT, Executable, Results
 from ._feeds import Feeds
 from ._graph import Graph
+from ._ops import VaryingAnswerError
 
 _MAX_CASES = 16
 _MAX_SIGNATURES = 1024
@@ -64,6 +65,10 @@ def _updates_in_place(feeds: Feeds, out: Feeds | None) -> bool:
     return any(_may_be_one_view(target, feed) for target in _values(out) for feed in _values(feeds))
 
 
+def _rank_changes(question: str) -> ShapeError:
+    return ShapeError(f"{question} changes during the run, and a rank with it; ranks must be fixed")
+
+
 class Reconverting(Executable):
     """Runs the case that it was compiled for, and keeps an executable for each other case that it has met.
 
@@ -94,11 +99,9 @@ class Reconverting(Executable):
                 if (correction := case.correction(error)) is None or not may_repeat():
                     raise
             question, answer = correction
-            if question in observed:
-                raise ShapeError(
-                    f"{question} changes during the run, and a rank with it; ranks must be fixed"
-                )
-            observed[question] = answer
+            if observed.get(question) == VARYING:
+                raise _rank_changes(question)
+            observed[question] = VARYING if question in observed else answer
             variant = self._variant_for(observed, case)
         if len(self._by_signature) == _MAX_SIGNATURES:
             self._by_signature.clear()
@@ -112,7 +115,11 @@ class Reconverting(Executable):
                     return variant
             try:
                 case, graph = find_case(failed.convert, observed, failed.answers)
-            except FormatError as error:
+            except (FormatError, UnsupportedError, VaryingAnswerError) as error:
+                if varying := [question for question, answer in observed.items() if answer == VARYING]:
+                    raise _rank_changes(varying[-1]) from None
+                if isinstance(error, UnsupportedError):
+                    raise
                 raise ShapeError(f"the model cannot take these inputs: {error}") from None
             variant = case, graph.compile(**self._options)
             if len(self._variants) == _MAX_CASES:

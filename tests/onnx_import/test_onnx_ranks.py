@@ -200,10 +200,54 @@ def test_slices_by_a_loop_counter(device):
     assert_same(results.values(), [x[[3, 0, 1], None], x[[3, 0, 1]]])
 
 
-def test_a_rank_that_changes_within_a_run_is_named(saved):
-    path = saved("""main (float[3] x) => (y) <int64 n = {3}, bool go = {1}, int64[1] zero = {0}> {
-        y = Loop(n, go) <body = step (int64[1] i, bool c) => (bool d, size) { d = Identity(c)
-            part = Slice(x, zero, i)  s = Squeeze(part)  dims = Shape(s)  size = Size(dims) }>
+SQUEEZE_IF_ONE = """rows = Shape <end = 1> (part)  single = Equal(rows, one)  s = If(single) <
+    then_branch = t () => (a) { a = Squeeze(part, zero) }, else_branch = e () => (b) { b = Identity(part) }>"""
+
+
+@pytest.mark.parametrize(
+    "squeeze",
+    [
+        "s = Squeeze(part)",
+        SQUEEZE_IF_ONE,
+        """s = If(flag) <then_branch = t () => (a) { a = Squeeze(part) },
+            else_branch = e () => (b) { b = Neg(part) }>""",
+    ],
+    ids=["without axes", "as PyTorch writes it", "in a branch"],
+)
+def test_a_rank_may_change_inside_the_body_of_a_loop(check, squeeze):
+    model = f"""main (float[4, 2] x, int64 n, bool flag) => (y)
+        <bool go = {{1}}, int64[1] zero = {{0}}, int64[1] one = {{1}}> {{
+        y = Loop(n, go) <body = step (int64 i, bool c) => (bool d, float top) {{ d = Identity(c)
+            j = Add(i, one)  part = Slice(x, zero, j)  {squeeze}
+            p = Softmax <axis = 0> (s)  top = ReduceMax <keepdims = 0> (p) }}>
+    }}"""
+    trips = [(1, True), (4, True), (2, False), (1, True)]
+    check(model, *({"x": floats(4, 2), "n": np.array(n), "flag": np.array(flag)} for n, flag in trips))
+
+
+@pytest.mark.parametrize("stop", ["d = Identity(c)", "d = Less(i, two)"])
+def test_a_total_takes_its_rank_from_the_first_trip(check, stop):
+    model = f"""main (float[5, 3] x, int64 n) => (y, z) <bool go = {{1}}, float none = {{0}}, int64 two = {{2}}> {{
+        y, z = Loop(n, go, none) <body = step (int64 i, bool c, total) => (bool d, more, float[3] row) {{
+            {stop}  row = Gather(x, i)  more = Add(total, row) }}>
+    }}"""
+    check(model, *({"x": floats(5, 3), "n": np.array(n)} for n in (2, 0, 1, 5)))
+
+
+def test_a_rank_that_changes_on_every_trip_is_refused():
+    model = parse("""main (float[3] x, int64 n) => (y) <bool go = {1}, int64[1] zero = {0}> {
+        y = Loop(n, go, x) <body = step (int64 i, bool c, a) => (bool d, b) {
+            d = Identity(c)  b = Unsqueeze(a, zero) }>
+    }""")
+    with pytest.raises(mg.UnsupportedError, match="ranks must be fixed"):
+        mg.compile(model, device="cpu")
+
+
+def test_a_result_whose_rank_changes_within_a_run_is_named(saved):
+    path = saved("""main (float[3] x) => (y)
+        <int64 n = {3}, bool go = {1}, int64[1] minus = {-1}, int64[1] end = {3}> {
+        y = Loop(n, go, x) <body = step (int64[1] i, bool c, last) => (bool d, s) { d = Identity(c)
+            j = Sub(minus, i)  part = Slice(x, j, end)  s = Squeeze(part) }>
     }""")
     with pytest.raises(mg.ShapeError, match=r"Squeeze.*changes during the run"):
         mg.compile(path, device="cpu")(floats(3))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from onnx import GraphProto
@@ -30,20 +31,21 @@ State = tuple[Tensor, ...]
 
 
 class _RanksDifferError(Exception):
-    """Unwinds from the second branch of an If."""
+    """Unwinds from the second of two branches, or from a loop's body that changes the ranks it is given."""
 
 
 @converts("If")
 def if_(
     node: Node, condition: Tensor, *, then_branch: GraphProto, else_branch: GraphProto
 ) -> tuple[Any, ...]:
+    bodies = {True: then_branch, False: else_branch}
     taken = known_scalar(condition)
     if taken is None:
         # PyTorch writes `squeeze(axis)` as an If whose first branch squeezes, so that is the likelier one.
         question = _ops.Question(condition, "its condition", {1: "true", 0: "false"})
         if not question.is_answered:
             try:
-                return _either_branch(node, condition, then_branch, else_branch)
+                return tuple(_either(node, condition, lambda side: _run_copies(node, bodies[side], [])))
             except _RanksDifferError:
                 pass
             except InvalidNodeError as error:
@@ -52,22 +54,43 @@ def if_(
                     question.offer()
                 raise
         taken = question.assume()
-    return tuple(node.run(then_branch if taken else else_branch, []))
+    return tuple(node.run(bodies[bool(taken)], []))
 
 
-def _either_branch(node: Node, condition: Tensor, first: GraphProto, second: GraphProto) -> tuple[Any, ...]:
+def _either(node: Node, condition: Tensor, convert: Callable[[bool], list[Any]]) -> list[Any]:
     layouts: list[Layout] = []
 
-    def branch(body: GraphProto) -> State:
-        results = node.run(body, [])
+    def branch(side: bool) -> State:
+        results = convert(side)
         layouts.append(Layout(results))
         if layouts[0].differs_only_in_rank(layouts[-1]):
             raise _RanksDifferError
         layouts[0].check_same(layouts[-1], "its branches give")
         return layouts[-1].flatten(node.graph, results)
 
-    results = mg.cond(condition, lambda: branch(first), lambda: branch(second))
-    return tuple(layouts[0].restore(results))
+    results = mg.cond(condition, lambda: branch(True), lambda: branch(False))
+    return layouts[0].restore(results)
+
+
+def _run_copies(node: Node, body: GraphProto, arguments: Sequence[Value]) -> list[Any]:
+    """Converts a body. Where a rank inside it changes during a run, the run picks one of two copies."""
+    try:
+        return node.run(body, arguments)
+    except _ops.VaryingAnswerError as error:
+        question = error.question
+
+    def copy(answer: bool) -> list[Any]:
+        with question.answered(answer):
+            return _run_copies(node, body, arguments)
+
+    return _either(node, mg.astype(question.value, mg.bool), copy)
+
+
+def _run_step(node: Node, body: GraphProto, arguments: Sequence[Value]) -> list[Any]:
+    try:
+        return _run_copies(node, body, arguments)
+    except _RanksDifferError:
+        raise UnsupportedError("the ranks of its body's results change; ranks must be fixed") from None
 
 
 def _buffers(
@@ -133,16 +156,51 @@ def _never_stops(node: Node, body: GraphProto) -> bool:
     return isinstance(outer, Tensor) and bool(known_scalar(outer))
 
 
+def _trip(
+    node: Node, body: GraphProto, index: Tensor, values: Sequence[Value]
+) -> tuple[Tensor, list[Any], list[Tensor]]:
+    """Whether a Loop goes on after this trip, the values that it carries, and its scan outputs' elements."""
+    arguments = [_as_declared(index, body, 0), _as_declared(node.graph.constant(True), body, 1), *values]
+    again, *results = _run_step(node, body, arguments)
+    return scalar(again), results[: len(values)], results[len(values) :]
+
+
 @converts("Loop", tensors_only=False)
 def loop(
     node: Node, limit: Tensor | None = None, proceed: Tensor | None = None, *initial: Value, body: GraphProto
+) -> tuple[Any, ...]:
+    with suppress(_RanksDifferError):
+        return _loop(node, body, limit, proceed, initial)
+    # A total often starts as a scalar, and takes its rank from the first trip, which then stands apart.
+    zero = node.graph.constant(0, mg.int64)
+    runs = node.graph.constant(True) if proceed is None else scalar(proceed)
+    runs = runs if limit is None else runs & (scalar(limit) > 0)
+    if not _ops.assume(runs, "the number of its trips", {1: "not 0", 0: "0"}):
+        return _loop(node, body, zero, proceed, initial)
+    again, values, elements = _trip(node, body, zero, initial)
+    remaining = None if limit is None else limit - 1
+    proceed = None if proceed is None and limit is not None else again
+    results = _loop(node, body, remaining, proceed, values, after_first=True)
+    stacked = (
+        mg.concat([first[None], mg.reshape(rest, [_ops.extent(rest, 0), *_ops.extents(first)])])
+        for first, rest in zip(elements, results[len(values) :], strict=True)
+    )
+    return *results[: len(values)], *stacked
+
+
+def _loop(
+    node: Node,
+    body: GraphProto,
+    limit: Tensor | None,
+    proceed: Tensor | None,
+    initial: Sequence[Value],
+    after_first: bool = False,
 ) -> tuple[Any, ...]:
     graph, carried = node.graph, len(initial)
     zero, true = graph.constant(0, mg.int64), graph.constant(True)
 
     def run(index: Tensor, values: Sequence[Value]) -> tuple[Tensor, list[Any], list[Tensor]]:
-        again, *results = node.run(body, [_as_declared(index, body, 0), _as_declared(true, body, 1), *values])
-        return scalar(again), results[:carried], results[carried:]
+        return _trip(node, body, index + 1 if after_first else index, values)
 
     is_counted = limit is not None and (
         proceed is None or (known_scalar(proceed) and _never_stops(node, body))
@@ -167,6 +225,8 @@ def loop(
 
     def step(index: Tensor, state: State) -> tuple[Tensor, State]:
         again, values, elements = run(index, layout.restore(state[: len(start)]))
+        if not after_first and layout.differs_only_in_rank(Layout(values)):
+            raise _RanksDifferError
         layout.check_same(Layout(values), "its body takes and gives")
         rows = zip(state[len(start) :], elements, strict=True)
         return again, (
@@ -241,7 +301,7 @@ def scan(
             )
             for index, x in enumerate(operands[carried:])
         ]
-        results = _scan(node, lambda arguments: node.run(body, arguments), operands[:carried], inputs)
+        results = _scan(node, lambda arguments: _run_step(node, body, arguments), operands[:carried], inputs)
         outputs = [
             mg.moveaxis(
                 oriented(x, scan_output_directions, index),
