@@ -27,13 +27,6 @@ constexpr int64_t kTileKeys = 64;
 
 int64_t end_of(Range range) { return range.first + range.count; }
 
-// The shortest range that holds both. An empty one counts for nothing.
-Range joined(Range a, Range b) {
-  if (a.count == 0 || b.count == 0) return a.count == 0 ? b : a;
-  const int64_t first = std::min(a.first, b.first);
-  return {first, std::max(end_of(a), end_of(b)) - first};
-}
-
 // The keys that a query may see, whatever the mask says.
 Range allowed_keys(const Attention& op, int64_t batch, int64_t query) {
   if (!op.ends.data) return {0, op.causal ? std::min(op.keys, query + 1) : op.keys};
@@ -124,11 +117,13 @@ class HeadTask {
     const bool are_alike = !op_.causal && !op_.ends.data && op_.mask.row_stride == 0;
     Row* row = rows_;
     for (int64_t head = heads.first; head < end_of(heads); ++head) {
-      for (int64_t query = queries.first; query < end_of(queries); ++query, ++row) {
-        *row = {head, query, are_alike && query > queries.first ? row[-1].keys : visible_keys(head, query)};
-        seen_ = joined(seen_, row->keys);
+      Range keys{};
+      for (int64_t query = queries.first; query < end_of(queries); ++query) {
+        if (!are_alike || query == queries.first) keys = visible_keys(head, query);
+        *row++ = {head, query, keys};
       }
     }
+    seen_ = seen_by({0, row_count_});
     score_stride_ = round_up(seen_.count, gemm_.panel_width) + kLineFloats;
   }
 
@@ -206,8 +201,7 @@ class HeadTask {
     for (Range block{0, 0}; end_of(block) < row_count_;) {
       // A block stays within one head, so that its queries are evenly spaced.
       block = {end_of(block), std::min(kBlockQueries, queries_ - end_of(block) % queries_)};
-      Range keys{0, 0};
-      for (int64_t i = block.first; i < end_of(block); ++i) keys = joined(keys, rows_[i].keys);
+      Range keys = seen_by(block);
       if (keys.count == 0) {
         clear(block);
         continue;
@@ -236,6 +230,18 @@ class HeadTask {
   // From the row's first key on.
   const float* mask(int64_t i) const {
     return op_.mask.data ? op_.mask.at(batch_, rows_[i].head, rows_[i].query) + rows_[i].keys.first : nullptr;
+  }
+
+  // The shortest range that holds the keys of all these rows.
+  Range seen_by(Range rows) const {
+    int64_t first = op_.keys;
+    int64_t end = 0;
+    for (int64_t i = rows.first; i < end_of(rows); ++i) {
+      if (rows_[i].keys.count == 0) continue;
+      first = std::min(first, rows_[i].keys.first);
+      end = std::max(end, end_of(rows_[i].keys));
+    }
+    return {first, std::max<int64_t>(end - first, 0)};
   }
 
   void clear(Range rows) const {
@@ -293,7 +299,7 @@ class HeadTask {
   int64_t row_count_;
   HeadRows keys_;
   HeadRows values_;
-  Range seen_{0, 0};  // by any row
+  Range seen_;  // by any row
   int64_t score_stride_;
   float* tile_ = nullptr;
   Row rows_[kMostTaskQueries];
