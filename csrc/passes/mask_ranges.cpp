@@ -96,7 +96,10 @@ std::optional<Ranges> find_ranges(Graph& graph, const Node& attention) {
   const MaskFormula formula(mask);
   const std::vector<double> table = formula.table();
   Limits limits = find_limits(formula, table, std::max(hiding_mask(mask.dtype()), kSilencingMask));
-  if (limits.count == 0) return std::nullopt;
+  const Tensor inside = formula.assuming(limits.inside);
+  const bool has_rows = extent_of(inside, 2) > 1;
+  // Even without a limit, a mask may turn out to be one row that is repeated.
+  if (limits.count == 0 && has_rows == (graph.shape(attention.operand("mask"))[2] > 1)) return std::nullopt;
 
   const int64_t queries = graph.shape(attention.operands[0])[2];
   const int64_t keys = graph.shape(attention.operands[1])[2];
@@ -107,10 +110,8 @@ std::optional<Ranges> find_ranges(Graph& graph, const Node& attention) {
   const bool is_causal = attention.attrs.flag(Attr::Causal);
   const Tensor last_end =
       by_query(is_causal ? ops::along_axis(ops::iota(graph, queries), 2, 4) + 1 : ops::Operand(keys));
-  const Tensor inside = formula.assuming(limits.inside);
   Ranges ranges{by_query(limits.range.start ? *limits.range.start : ops::Operand(0)),
                 limits.range.end ? ops::minimum(by_query(*limits.range.end), last_end) : last_end};
-  const bool has_rows = extent_of(inside, 2) > 1;
   if (has_rows || !is_known_zero(inside)) ranges.mask = inside;
 
   const double fill = limits.highest_outside;
@@ -142,14 +143,22 @@ std::optional<Ranges> find_ranges(Graph& graph, const Node& attention) {
   return wrapped;
 }
 
+// `cached_attention` widens only the part of a half cache that it reads.
+ValueId before_widening(const Graph& graph, ValueId cache) {
+  const Node* cast = graph.producer(cache, Op::Cast);
+  return cast && graph.dtype(cache) == DType::Float32 && is_half(graph.dtype(cast->operands[0]))
+             ? cast->operands[0]
+             : cache;
+}
+
 ValueId attend_over(Graph& graph, const Node& attention, const Ranges& ranges) {
   const Shape query = graph.shape(attention.operands[0]);
   const Tensor pages =
       ops::broadcast_to(ops::along_axis(ops::iota(graph, query[0]), 0, 2), {query[0], ranges.pages});
   const Tensor sinks = ops::full(graph, {query[1]}, -kInfinity, DType::Float32);
   ValueIds operands{attention.operands[0],
-                    attention.operands[1],
-                    attention.operands[2],
+                    before_widening(graph, attention.operands[1]),
+                    before_widening(graph, attention.operands[2]),
                     pages.id,
                     ranges.starts.id,
                     ranges.ends.id,

@@ -54,6 +54,7 @@ RULES = {
     "blocks": lambda t: (t.j >= t.i // 8 * 8) & (t.j < t.i // 8 * 8 + 8),
     "fed padding": lambda t: t.keep & (t.j <= t.i),
     "fed padding and a window": lambda t: t.keep & (t.j <= t.i) & (t.j > t.i - 9),
+    "fed padding for every query": lambda t: t.keep & (t.i >= 0),
     "a triangle": lambda t: t.xp.tril(t.xp.broadcast_to(t.j < KEYS, (QUERIES, KEYS)), k=2),
     "transposed": lambda t: (t.j[:, None] <= t.arange(QUERIES)).T,
     "float positions": lambda t: t.single(t.j) <= t.single(t.i) + 2,
@@ -155,6 +156,14 @@ def test_under_precision(device, name, zero_masked_rows):
     )
 
 
+def test_a_widened_cache_is_read_as_it_is():
+    g = mg.Graph()
+    query, cache = g.placeholder((1, 2, 1, 16), mg.float32), g.placeholder((1, 2, 2048, 16), mg.float16)
+    mask = g.arange(2048) < g.placeholder((), mg.int64)
+    g.outputs = {"y": mg.nn.scaled_dot_product_attention(query, cache, cache, mask)}
+    assert "2048x16xf32" in g.dump() and "2048x16xf32" not in _core.run_pass(g.dump(), "masks_to_ranges")
+
+
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("implementation", ["sdpa", "eager"])
@@ -187,4 +196,4 @@ def test_masks_as_transformers_exports_them(family, implementation, tmp_path):
         expected = model.eval()(*example).numpy()
     exe = mg.compile(path, device="cpu")
     assert "77x77" not in exe.dump({"ids": ids, "mask": mask})
-    np.testing.assert_allclose(exe(ids, mask).numpy(), expected, atol=1e-4)
+    np.testing.assert_allclose(exe(ids, mask).popitem()[1].numpy(), expected, atol=1e-4)
