@@ -85,7 +85,7 @@ def time_capacities(device, threads):
     cases = [(64, 64), (64, 8192), (64, 65536), (8192, 8192)]
     print(f"{device}, {threads} threads, least microseconds for a step")
     print(f"{'keys in use':12}" + "".join(f"{f'{used} of {capacity}':>14}" for used, capacity in cases))
-    for dtype in (np.float32, np.float16, ml_dtypes.bfloat16):
+    for dtype in (np.float32, np.float16, ml_dtypes.bfloat16, *[np.float64] * (device == "cpu")):
         steps = (attention_step(dtype, capacity, used, device, threads) for used, capacity in cases)
         seconds = [min(timeit.repeat(step, number=1, repeat=100)) for step in steps]
         print(f"{np.dtype(dtype).name:12}" + "".join(f"{1e6 * least:14.0f}" for least in seconds))

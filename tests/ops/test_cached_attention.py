@@ -33,7 +33,7 @@ def check(device, query, keys, values, options=None, tolerance=None, **operands)
     assert actual.dtype == query.dtype
     with np.errstate(invalid="ignore"):
         expected = over_ranges(query, keys, values, **operands)
-    np.testing.assert_allclose(actual.astype(float), expected, atol=tolerance or TOLERANCES[query.dtype.type])
+    np.testing.assert_allclose(actual.astype(float), expected, 0, tolerance or TOLERANCES[query.dtype.type])
 
 
 @pytest.mark.parametrize("dtype", TOLERANCES)
@@ -98,6 +98,15 @@ def test_limits_are_clamped_and_an_empty_row_gives_zeros(device):
     starts, ends = np.array([[least, 3, 5, most, 0, 9], [most, 3, 2, least, least, 99]])
     operands = noise(1, 2, 6, 16), noise(1, 2, 9, 16), noise(1, 2, 9, 16)
     check(device, *operands, starts=starts, ends=ends, sinks=np.float32([-np.inf, 200]))
+
+
+@pytest.mark.parametrize("cache_dtype", [np.float64, np.float16])
+def test_float64_keeps_its_digits(cache_dtype):
+    keys, values = (noise(3, 1, 20, 8, dtype=cache_dtype) for _ in "kv")
+    keys[1] = values[1] = keys[2, :, 4] = values[2, :, 4] = np.nan
+    options = {"pages": np.array([[2, 0, 1]]), "mask": np.arange(60) != 4, "sinks": noise(2, dtype=float)}
+    query = noise(1, 2, 4, 8, dtype=float)
+    check("cpu", query, keys, values, tolerance=1e-13, starts=4, ends=np.array([0, 5, 9, 40]), **options)
 
 
 @pytest.mark.parametrize("queries", [1, 9])

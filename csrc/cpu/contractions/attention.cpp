@@ -18,22 +18,22 @@ Heads<T> heads_of(const View& view) {
   return {nullptr, stride(0, 0), stride(1, 0), stride(2, view.has_dense_rows() ? 0 : 1), stride(3, 1)};
 }
 
-Pages pages_of(const View& view) {
+Pages pages_of(const View& view, DType working) {
   return {heads_of<const std::byte>(view), itemsize(view.dtype),
-          view.dtype == DType::Float32 ? nullptr : cast_kernels().find(view.dtype, DType::Float32)};
+          view.dtype == working ? nullptr : cast_kernels().find(view.dtype, working)};
 }
 
-// Keys and values may have either of their last two axes innermost.
-View read_keys(Planner& planner, ValueId value) {
+// In float32, keys and values may have either of their last two axes innermost.
+View read_keys(Planner& planner, ValueId value, DType working) {
   View view = planner.read(value);
-  return view.strides[2] == 1 ? view : planner.read_rows(value);
+  return view.strides[2] == 1 && working == DType::Float32 ? view : planner.read_rows(value);
 }
 
-View read_mask(Planner& planner, ValueId value, int64_t keys) {
-  const View mask = converted(planner, planner.read(value), DType::Float32);
+View read_mask(Planner& planner, ValueId value, int64_t keys, DType working) {
+  const View mask = converted(planner, planner.read(value), working);
   if (mask.shape[3] == keys && mask.has_dense_rows()) return mask;
   const Shape shape{mask.shape[0], mask.shape[1], mask.shape[2], keys};
-  View rows = planner.temporary(DType::Float32, shape, row_major(4));
+  View rows = planner.temporary(working, shape, row_major(4));
   emit_copy(planner, mask.broadcast(shape), rows);
   return rows;
 }
@@ -46,7 +46,8 @@ struct CacheOperands {
   Ref sinks;
 };
 
-CacheOperands read_cache_operands(Planner& planner, const Node& node, Attention& layout) {
+template <class T>
+CacheOperands read_cache_operands(Planner& planner, const Node& node, DType working, AttentionIn<T>& layout) {
   const auto read_integers = [&](std::string_view name, int64_t columns, PerSequence& strides) {
     const View view = planner.read(node.operand(name)).broadcast({layout.batch, columns});
     strides = {nullptr, view.stride(0), view.stride(1)};
@@ -55,67 +56,77 @@ CacheOperands read_cache_operands(Planner& planner, const Node& node, Attention&
   const int64_t page_count = planner.graph().shape(node.operand("pages"))[1];
   layout.page_size = layout.keys;
   layout.keys *= page_count;
-  layout.softcap = static_cast<float>(node.attrs.real(Attr::Softcap));
+  layout.softcap = static_cast<T>(node.attrs.real(Attr::Softcap));
   return {read_integers("pages", page_count, layout.page_table),
           read_integers("starts", layout.queries, layout.starts),
           read_integers("ends", layout.queries, layout.ends),
-          converted(planner, planner.read_dense(node.operand("sinks")), DType::Float32).ref};
+          converted(planner, planner.read_dense(node.operand("sinks")), working).ref};
+}
+
+// T is the working dtype's type.
+template <class T>
+void plan_in(Planner& planner, const Node& node, DType working) {
+  const bool is_cached = node.op == Op::CachedAttention;
+  const View query = converted(planner, planner.read_rows(node.operands[0]), working);
+  const View key = read_keys(planner, node.operands[1], working);
+  const View value = read_keys(planner, node.operands[2], working);
+  AttentionIn<T> layout{.batch = query.shape[0],
+                        .heads = query.shape[1],
+                        .key_heads = key.shape[1],
+                        .queries = query.shape[2],
+                        .keys = key.shape[2],
+                        .features = query.shape[3],
+                        .value_features = value.shape[3],
+                        .scale = static_cast<T>(node.attrs.real(Attr::Scale)),
+                        .causal = !is_cached && node.attrs.flag(Attr::Causal),
+                        .zero_masked_rows = is_cached || node.attrs.flag(Attr::ZeroMaskedRows),
+                        .query = heads_of<const T>(query),
+                        .key = pages_of(key, working),
+                        .value = pages_of(value, working)};
+  const CacheOperands cache =
+      is_cached ? read_cache_operands(planner, node, working, layout) : CacheOperands{};
+  View mask;
+  if (const ValueId given = node.operand("mask"); given != kNoValue) {
+    mask = read_mask(planner, given, layout.keys, working);
+    layout.mask = heads_of<const T>(mask);
+    layout.hidden = static_cast<T>(hiding_mask(planner.graph().dtype(given)));
+  }
+  std::vector<const Node*> repair = find_nan_repair(planner.graph(), node, [&](ValueId used) {
+    return planner.is_output(used) ? std::span<const Node* const>() : planner.users(used);
+  });
+  // Only the float32 kernel can take the repair in.
+  if (working != DType::Float32) repair.clear();
+  for (const Node* absorbed : repair) planner.absorb(*absorbed);
+  layout.zero_nan_rows = !repair.empty();
+  const View result = planner.write_rows((repair.empty() ? node : *repair[0]).result());
+  const View sums =
+      result.dtype == working ? result : planner.temporary(working, result.shape, result.order());
+  layout.result = heads_of<T>(sums);
+
+  planner.emit(std::string(info(node.op).name),
+               [layout, cache, query = query.ref, key = key.ref, value = value.ref, mask = mask.ref,
+                sums = sums.ref](const Frame& frame) {
+                 AttentionIn<T> attention = layout;
+                 attention.query.data = frame.at<T>(query);
+                 attention.key.data = frame.at(key);
+                 attention.value.data = frame.at(value);
+                 attention.mask.data = frame.at<T>(mask);
+                 attention.result.data = frame.at<T>(sums);
+                 attention.page_table.data = frame.at<int64_t>(cache.pages);
+                 attention.starts.data = frame.at<int64_t>(cache.starts);
+                 attention.ends.data = frame.at<int64_t>(cache.ends);
+                 attention.sinks = frame.at<T>(cache.sinks);
+                 attend(attention, frame.threads);
+               });
+  if (result.dtype != working) emit_cast(planner, sums, result);
 }
 
 }  // namespace
 
 void plan_attention(Planner& planner, const Node& node) {
-  const bool is_cached = node.op == Op::CachedAttention;
-  const View query = converted(planner, planner.read_rows(node.operands[0]), DType::Float32);
-  const View key = read_keys(planner, node.operands[1]);
-  const View value = read_keys(planner, node.operands[2]);
-  Attention layout{.batch = query.shape[0],
-                   .heads = query.shape[1],
-                   .key_heads = key.shape[1],
-                   .queries = query.shape[2],
-                   .keys = key.shape[2],
-                   .features = query.shape[3],
-                   .value_features = value.shape[3],
-                   .scale = static_cast<float>(node.attrs.real(Attr::Scale)),
-                   .causal = !is_cached && node.attrs.flag(Attr::Causal),
-                   .zero_masked_rows = is_cached || node.attrs.flag(Attr::ZeroMaskedRows),
-                   .query = heads_of<const float>(query),
-                   .key = pages_of(key),
-                   .value = pages_of(value)};
-  const CacheOperands cache = is_cached ? read_cache_operands(planner, node, layout) : CacheOperands{};
-  View mask;
-  if (const ValueId given = node.operand("mask"); given != kNoValue) {
-    mask = read_mask(planner, given, layout.keys);
-    layout.mask = heads_of<const float>(mask);
-    layout.hidden = static_cast<float>(hiding_mask(planner.graph().dtype(given)));
-  }
-  const std::vector<const Node*> repair = find_nan_repair(planner.graph(), node, [&](ValueId used) {
-    return planner.is_output(used) ? std::span<const Node* const>() : planner.users(used);
-  });
-  for (const Node* absorbed : repair) planner.absorb(*absorbed);
-  layout.zero_nan_rows = !repair.empty();
-  const View result = planner.write_rows((repair.empty() ? node : *repair[0]).result());
-  const View sums = result.dtype == DType::Float32
-                        ? result
-                        : planner.temporary(DType::Float32, result.shape, result.order());
-  layout.result = heads_of<float>(sums);
-
-  planner.emit(std::string(info(node.op).name),
-               [layout, cache, query = query.ref, key = key.ref, value = value.ref, mask = mask.ref,
-                sums = sums.ref](const Frame& frame) {
-                 Attention attention = layout;
-                 attention.query.data = frame.at<float>(query);
-                 attention.key.data = frame.at(key);
-                 attention.value.data = frame.at(value);
-                 attention.mask.data = frame.at<float>(mask);
-                 attention.result.data = frame.at<float>(sums);
-                 attention.page_table.data = frame.at<int64_t>(cache.pages);
-                 attention.starts.data = frame.at<int64_t>(cache.starts);
-                 attention.ends.data = frame.at<int64_t>(cache.ends);
-                 attention.sinks = frame.at<float>(cache.sinks);
-                 attend(attention, frame.threads);
-               });
-  if (result.dtype != DType::Float32) emit_cast(planner, sums, result);
+  if (planner.graph().dtype(node.result()) == DType::Float64)
+    return plan_in<double>(planner, node, DType::Float64);
+  plan_in<float>(planner, node, DType::Float32);
 }
 
 }  // namespace mg::cpu

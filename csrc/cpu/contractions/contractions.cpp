@@ -11,10 +11,12 @@ bool has_contraction(const Graph& graph, const Node& node) {
     case Op::Linear:
     case Op::MatMul:
     case Op::Attention:
-    case Op::CachedAttention:
     case Op::Conv:
     case Op::ConvTranspose:
       return fits_float32;
+    case Op::CachedAttention:
+      return fits_float32 ||
+             (graph.dtype(node.operand("keys")) == dtype && graph.dtype(node.operand("values")) == dtype);
     case Op::QuantizedLinear:
       return fits_float32 && has_quantized_linear(graph, node);
     case Op::IntegerLinear:

@@ -27,13 +27,6 @@ constexpr int64_t kTileKeys = 64;
 
 int64_t end_of(Range range) { return range.first + range.count; }
 
-// The keys that a query may see, whatever the mask says.
-Range allowed_keys(const Attention& op, int64_t batch, int64_t query) {
-  if (!op.ends.data) return {0, op.causal ? std::min(op.keys, query + 1) : op.keys};
-  const int64_t first = std::clamp<int64_t>(op.starts.at(batch, query), 0, op.keys);
-  return {first, std::clamp(op.ends.at(batch, query), first, op.keys) - first};
-}
-
 Matrix transposed(const Matrix& m) {
   return strided_matrix(m.data, m.columns, m.depth, m.column_stride, m.depth_stride);
 }
@@ -67,10 +60,7 @@ class HeadRows {
     return op_.page_table.data ? op_.page_size - key % op_.page_size : op_.keys - key;
   }
 
-  const std::byte* row(int64_t key) const {
-    if (!op_.page_table.data) return pages_.at(batch_, head_, key);
-    return pages_.at(op_.page_table.at(batch_, key / op_.page_size), head_, key % op_.page_size);
-  }
+  const std::byte* row(int64_t key) const { return op_.row_of(pages_, batch_, head_, key); }
 
   void widen(float* to, const std::byte* from, int64_t count) const {
     if (pages_.widen) return pages_.widen(to, from, nullptr, nullptr, count);
@@ -249,7 +239,7 @@ class HeadTask {
   }
 
   Range visible_keys(int64_t head, int64_t query) const {
-    Range keys = allowed_keys(op_, batch_, query);
+    Range keys = op_.allowed_keys(batch_, query);
     if (op_.mask.data)
       keys.count =
           kernels_.visible_keys(op_.mask.at(batch_, head, query) + keys.first, op_.hidden, keys.count);
@@ -309,8 +299,8 @@ double estimated_cycles(const Attention& op) {
   int64_t scores = 0;
   for (int64_t batch = 0; batch < op.batch; ++batch) {
     // Reading the keys costs about as much as four queries do.
-    scores += 4 * allowed_keys(op, batch, op.queries - 1).count;
-    for (int64_t query = 0; query < op.queries; ++query) scores += allowed_keys(op, batch, query).count;
+    scores += 4 * op.allowed_keys(batch, op.queries - 1).count;
+    for (int64_t query = 0; query < op.queries; ++query) scores += op.allowed_keys(batch, query).count;
   }
   return static_cast<double>(scores) *
          static_cast<double>(op.heads * (op.features + op.value_features + 32)) / 16;

@@ -1,9 +1,12 @@
-// Scaled dot-product attention in float32. Only a few rows of scores exist at a time, and only the keys that
-// some query sees are read.
+// Scaled dot-product attention in float32 or float64. Only a few rows of scores exist at a time, and only the
+// keys that some query sees are read.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+
+#include "cpu/kernels/gemm.h"
 
 namespace mg::cpu {
 
@@ -37,7 +40,8 @@ struct PerSequence {
   int64_t at(int64_t batch, int64_t index) const { return data[batch * batch_stride + index * stride]; }
 };
 
-struct Attention {
+template <class T>
+struct AttentionIn {
   int64_t batch = 0;
   int64_t heads = 0;
   int64_t key_heads = 0;
@@ -45,26 +49,41 @@ struct Attention {
   int64_t keys = 0;  // of one sequence, over all its pages
   int64_t features = 0;
   int64_t value_features = 0;
-  float scale = 1;
+  T scale = 1;
   bool causal = false;
   bool zero_masked_rows = false;
-  Heads<const float> query;
+  Heads<const T> query;
   Pages key;
   Pages value;
-  Heads<const float> mask;  // optional; its features are the keys
-  Heads<float> result;
+  Heads<const T> mask;  // optional; its features are the keys
+  Heads<T> result;
   bool zero_nan_rows = false;  // a row whose softmax is NaN gets weights of zero
-  float hidden = -1e30F;       // a mask this low hides its key and value, whatever they hold
+  T hidden = T(-1e30);         // a mask this low hides its key and value, whatever they hold
 
   // The rest is optional, and as in `cached_attention`. Without a table, sequence b is page b.
   PerSequence page_table;
   int64_t page_size = 0;
   PerSequence starts;  // together with `ends`
   PerSequence ends;
-  const float* sinks = nullptr;
-  float softcap = 0;
-};
+  const T* sinks = nullptr;
+  T softcap = 0;
 
-void attend(const Attention& attention, int threads);
+  // The keys that a query may see, whatever the mask says.
+  Range allowed_keys(int64_t sequence, int64_t position) const {
+    if (!ends.data) return {0, causal ? std::min(keys, position + 1) : keys};
+    const int64_t first = std::clamp<int64_t>(starts.at(sequence, position), 0, keys);
+    return {first, std::clamp(ends.at(sequence, position), first, keys) - first};
+  }
+
+  const std::byte* row_of(const Pages& pages, int64_t sequence, int64_t key_head, int64_t position) const {
+    if (!page_table.data) return pages.at(sequence, key_head, position);
+    return pages.at(page_table.at(sequence, position / page_size), key_head, position % page_size);
+  }
+};
+using Attention = AttentionIn<float>;
+
+void attend(const Attention& op, int threads);
+// Only for `cached_attention`, with keys and values that are dense rows of float64.
+void attend(const AttentionIn<double>& op, int threads);
 
 }  // namespace mg::cpu
