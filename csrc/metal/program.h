@@ -50,7 +50,7 @@ class MetalProgram final : public Program {
     std::vector<Binding> writes;
     std::shared_ptr<const Segment> segment;
     std::optional<NodeKernel> kernel;
-    Pipeline pipeline = nil;
+    __unsafe_unretained Pipeline pipeline = nil;  // the library keeps it
   };
 
   std::vector<CompiledStep> steps_;
