@@ -13,6 +13,8 @@ constexpr int64_t kArenaAlignment = 256;
 // Leaves room for the sums of offsets that kernels form.
 constexpr int64_t kMaxNarrowCount = INT32_MAX / 4;
 constexpr int64_t kMaxRowInRegisters = 32768;
+// With more rows, a packed weight is expanded into scratch memory for cuBLASLt.
+constexpr int64_t kMaxPackedRows = 8;
 
 // A bitcast is a view: computing with a half would change the payload of a NaN.
 bool is_elementwise(const Node& node) {
@@ -293,6 +295,10 @@ void Planner::visit(const Node& node) {
       return plan_matmul(*this, node);
     case Op::Linear:
       return plan_linear(*this, node);
+    case Op::Dequantize:
+      return plan_dequantize(*this, node);
+    case Op::BlockLinear:
+      return plan_block_linear(*this, node);
     case Op::Attention:
     case Op::CachedAttention:
       return plan_attention(*this, node);
@@ -318,7 +324,11 @@ bool has_fused_form(const Graph& graph, const Node& node) {
   switch (node.op) {
     case Op::Gelu:
     case Op::Linear:
+    case Op::Dequantize:
       return true;
+    case Op::BlockLinear:
+      return graph.dtype(node.result()) != DType::Float64 &&
+             element_count(shape) <= kMaxPackedRows * shape.back();
     case Op::Softmax:
       return shape[node.attrs.integer(Attr::Axis)] <= kMaxRowInRegisters;
     case Op::LayerNorm:

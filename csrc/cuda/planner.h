@@ -93,6 +93,8 @@ void plan_convolution(Planner& planner, const Node& node);
 void plan_matmul(Planner& planner, const Node& node);
 void plan_linear(Planner& planner, const Node& node);
 bool has_attention_kernel(const Graph& graph, const Node& node);
+void plan_dequantize(Planner& planner, const Node& node);
+void plan_block_linear(Planner& planner, const Node& node);
 void plan_attention(Planner& planner, const Node& node);
 
 }  // namespace mg::cuda

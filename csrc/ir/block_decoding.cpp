@@ -93,11 +93,6 @@ Tensor make_table(Graph& graph, DType dtype, int count, const Element& element) 
   return {&graph, graph.add_constant(table)};
 }
 
-// Whether the numbers fill whole runs of bytes and never straddle two, so that a broadcast shift reads them.
-bool is_planar(BitField field, int count) {
-  return field.width == 0 || (8 % field.width == 0 && count * field.width % (8 * field.run) == 0);
-}
-
 // These take [units, bytes] and give [units, count].
 
 Tensor read_planes(Tensor units, BitField field, int count) {
@@ -113,7 +108,7 @@ Tensor read_planes(Tensor units, BitField field, int count) {
 }
 
 Tensor read_bits(Tensor units, const PackedNumbers& numbers, int count) {
-  if (numbers.flip == 0 && is_planar(numbers.low, count) && is_planar(numbers.high, count)) {
+  if (numbers.is_planar(count)) {
     const Tensor low = read_planes(units, numbers.low, count);
     if (numbers.high.width == 0) return low;
     return bitwise_or(low, bitwise_left_shift(read_planes(units, numbers.high, count), numbers.low.width));
@@ -136,10 +131,11 @@ Tensor read_bits(Tensor units, const PackedNumbers& numbers, int count) {
   return bitwise_or(low, bitwise_left_shift(read_piece(&BitPlace::high), low_widths));
 }
 
-Tensor read_numbers(Tensor units, const PackedNumbers& numbers, int count) {
+// The bits take the shape, so that no reshape parts the arithmetic that follows.
+Tensor read_numbers(Tensor units, const PackedNumbers& numbers, int count, const Extents& shape) {
   Graph& graph = *units.graph;
   if (numbers.width() == 0) return {&graph, graph.add_scalar(DType::Float32, numbers.offset)};
-  const Tensor bits = read_bits(units, numbers, count);
+  const Tensor bits = reshape(read_bits(units, numbers, count), shape);
   const int sign = 1 << (numbers.width() - 1);
   switch (numbers.meaning) {
     case Meaning::Unsigned:
@@ -156,16 +152,17 @@ Tensor read_numbers(Tensor units, const PackedNumbers& numbers, int count) {
   }
 }
 
-Tensor decode(Tensor units, const BlockFormat& format) {
-  const Tensor codes = read_numbers(units, format.code, format.elements);
-  if (!format.has_scale() && !format.has_minimum()) return codes;
+Tensor decode(Tensor units, const BlockFormat& format, const Extents& shape) {
+  if (!format.has_factors()) return read_numbers(units, format.code, format.elements, shape);
+  const Extent count = extent(units, 0);
   const int groups = format.elements / format.group;
   const auto read_factor = [&](const GroupFactor& factor) {
-    return expand_dims(read_numbers(units, factor.of_unit, 1) * read_numbers(units, factor.of_group, groups),
-                       {-1});
+    return read_numbers(units, factor.of_unit, 1, {count, 1, 1}) *
+           read_numbers(units, factor.of_group, groups, {count, groups, 1});
   };
-  const Tensor scaled = reshape(codes, {extent(units, 0), groups, format.group}) * read_factor(format.scale);
-  return format.has_minimum() ? scaled - read_factor(format.minimum) : scaled;
+  const Tensor scaled = read_numbers(units, format.code, format.elements, {count, groups, format.group}) *
+                        read_factor(format.scale);
+  return reshape(format.has_minimum() ? scaled - read_factor(format.minimum) : scaled, shape);
 }
 
 }  // namespace
@@ -175,7 +172,7 @@ Tensor plain_dequantize(const Tensors& operands, const BlockFormat& format, int6
   Shape shape = graph.shape(operands[0].id);
   const int64_t units = element_count(shape) / format.bytes;
   const int64_t blocks = units * format.elements / block_size;
-  Tensor values = reshape(decode(reshape(operands[0], {units, format.bytes}), format), {blocks, block_size});
+  Tensor values = decode(reshape(operands[0], {units, format.bytes}), format, {blocks, block_size});
   const auto apply = [&](Op op, Tensor parameter, double neutral) {
     if (graph.scalar(parameter.id) == neutral) return;
     if (parameter.rank() > 0) parameter = reshape(parameter, {blocks, 1});

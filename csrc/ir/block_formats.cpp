@@ -71,6 +71,13 @@ BitPiece start_of(BitField field, int index) {
 
 }  // namespace
 
+bool PackedNumbers::is_planar(int count) const {
+  const auto fits = [&](BitField field) {
+    return field.width == 0 || (8 % field.width == 0 && count * field.width % (8 * field.run) == 0);
+  };
+  return flip == 0 && fits(low) && fits(high);
+}
+
 BitPlace PackedNumbers::locate(int index) const {
   index ^= flip;
   if (is_six_bits) {

@@ -48,6 +48,8 @@ struct PackedNumbers {
   int width() const { return low.width + high.width; }
   // A constant has no bits, so it is its offset.
   bool is_constant(int value) const { return width() == 0 && offset == value; }
+  // Whether the first `count` fill whole runs of bytes, in order, and none straddles two bytes.
+  bool is_planar(int count) const;
   BitPlace locate(int index) const;
   float value_of(uint32_t bits) const;
   float read(const uint8_t* unit, int index) const { return value_of(locate(index).read(unit)); }
@@ -74,6 +76,7 @@ struct BlockFormat {
 
   bool has_scale() const { return !scale.of_unit.is_constant(1); }
   bool has_minimum() const { return !minimum.of_unit.is_constant(0); }
+  bool has_factors() const { return has_scale() || has_minimum(); }
   // For whole units.
   int64_t bytes_of(int64_t count) const { return count / elements * bytes; }
   int64_t elements_in(int64_t size) const { return size / bytes * elements; }

@@ -22,12 +22,14 @@ TensorData plain(const TensorData& data) {
   return data.is_dense() && data.is_aligned() ? data : dense_copy(data);
 }
 
-// A reshape, transpose or slice of a constant, as a view of it.
+// A reshape, bitcast, transpose or slice of a constant, as a view of it.
 std::optional<TensorData> as_view(const Graph& graph, const Node& node) {
-  if (node.op != Op::Reshape && node.op != Op::Transpose && node.op != Op::Slice) return std::nullopt;
+  if (node.op != Op::Reshape && node.op != Op::Bitcast && node.op != Op::Transpose && node.op != Op::Slice)
+    return std::nullopt;
   const TensorData& source = *graph.constant(node.operands[0]);
   TensorData view = source.reshaped(graph.shape(node.result()));
-  if (view.count() == 0 || node.op == Op::Reshape) return view;
+  view.dtype = graph.dtype(node.result());
+  if (view.count() == 0 || node.op == Op::Reshape || node.op == Op::Bitcast) return view;
   const Ints strides = dense_strides(source.shape, itemsize(source.dtype));
   const SliceLayout layout = node.op == Op::Slice ? slice_layout(graph, node) : SliceLayout{};
   for (size_t axis = 0; axis < view.rank(); ++axis) {

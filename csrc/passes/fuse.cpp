@@ -6,6 +6,7 @@
 
 #include "base/element.h"
 #include "ir/ops/ops.h"
+#include "passes/fuse_quantized.h"
 #include "passes/simplify.h"
 
 namespace mg {
@@ -100,7 +101,7 @@ ValueId apply_rules(Pass& pass, const Node& node, Folding folding) {
     return attention != kNoValue ? attention : fuse_linear(pass, node);
   }
   if (node.op != Op::Add && node.op != Op::Subtract && node.op != Op::Multiply && node.op != Op::Divide)
-    return kNoValue;
+    return fuse_quantized(pass, node);
   ValueId result = fuse_linear(pass, node);
   if (result == kNoValue) result = fuse_into_convolution(pass, node, folding);
   if (result == kNoValue) result = fuse_norm(pass, node);

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "ir/decompose.h"
 #include "passes/fuse.h"
+#include "passes/fuse_quantized.h"
 #include "passes/mask_ranges.h"
 #include "passes/precision.h"
 #include "passes/simplify.h"
@@ -69,6 +70,8 @@ Graph run_pass(const Graph& graph, std::string_view name) {
   if (name == "simplify") return simplify(graph, Folding::Small);
   if (name == "fuse") return fuse(graph, Folding::Small);
   if (name == "fuse_weights") return fuse(graph, Folding::Weights);
+  if (name == "keep_weights_narrow")
+    return keep_weights_narrow(extract(graph, graph.outputs()), [](auto&&...) { return true; });
   if (name == "mark_exact_products") return mark_exact_products(graph);
   if (name == "lower_to_float16") return lower_precision(graph, DType::Float16);
   if (name == "lower_to_bfloat16") return lower_precision(graph, DType::BFloat16);
@@ -95,6 +98,7 @@ GuardedGraph specialize(const Graph& graph, const std::vector<bool>& decides_ext
   Graph result = bind_inputs(graph, decides_extent, inputs);
   // Fusing again finds what only sizes could prove.
   result = masks_to_ranges(fuse(result, Folding::Small), has_fused);
+  result = keep_weights_narrow(std::move(result), has_fused);
   return guard_indices(decompose_missing(std::move(result), has_fused));
 }
 

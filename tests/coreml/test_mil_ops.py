@@ -172,7 +172,8 @@ def test_quantised_weights_stay_packed(load, device, element, blocks, op):
         )
 
     graph = load(program)
-    assert f"bits = {bits}" in graph.dump()
+    assert f'format = "{element[0]}{bits}"' in graph.dump()
+    assert [step.name for step in graph.compile(device="cpu").plan({"x": x})] == ["block_linear"]
     block = np.ones((24 // blocks[0], 64 // blocks[1]))
     expected = x @ ((data - np.kron(offset, block)) * np.kron(scale, block)).T
     np.testing.assert_allclose(run(graph, {"x": x}, device)[0], expected, atol=1e-4 * abs(expected).max())

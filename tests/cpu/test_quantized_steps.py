@@ -95,7 +95,7 @@ def test_large_block_weights_are_not_expanded_on_each_run(packs_zero_points):
     attributes = {"K": 512, "N": 600, "bits": 4, "block_size": 16}
     node = helper.make_node("MatMulNBits", ["x", *constants], ["y"], domain="com.microsoft", **attributes)
     exe = compile_model([node], feeds, constants)
-    assert [entry.step for entry in exe.profile(feeds)] == ["quantized_linear"]
+    assert [entry.step for entry in exe.profile(feeds)] == ["block_linear"]
     codes = np.stack([constants["w"] & 15, constants["w"] >> 4], -1).reshape(600, 32, 16).astype(float)
     weight = ((codes - zero_points) * constants["scales"][..., None]).reshape(600, 512)
     np.testing.assert_allclose(exe.run(feeds)["y"], feeds["x"] @ weight.T, atol=1e-3)

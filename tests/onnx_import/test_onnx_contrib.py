@@ -477,9 +477,7 @@ def test_four_bit_weights_stay_packed(zeros):
     inputs, sizes = ["x", "weight", "scales", zeros], {"K": 32, "N": 64, "block_size": 16}
     constants = {"weight": integers(U8, 64, 2, 8), "scales": floats(128), "zeros": integers(U8, 64)}
     node = helper.make_node("MatMulNBits", inputs, ["y"], domain=MICROSOFT, **sizes)
-    assert "quantized_linear" in cpu_program(
-        make_model([node], [declare("x", X)], ["y"], constants), {"x": X}
-    )
+    assert "block_linear" in cpu_program(make_model([node], [declare("x", X)], ["y"], constants), {"x": X})
 
 
 def test_quantized_lstm(device):

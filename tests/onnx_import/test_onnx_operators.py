@@ -21,7 +21,7 @@ from onnx_models import (
 
 import mpsgraph as mg
 import mpsgraph.onnx
-from mpsgraph.onnx._converters.gguf import FORMATS
+from mpsgraph import _core
 
 F32 = np.float32
 IMAGE = floats(2, 4, 7, 6)
@@ -176,7 +176,7 @@ def nibbles(element_type, *shape):
 )
 def test_a_dequantized_weight_feeds_its_product_without_expanding(device, model):
     assert_matches_reference(model, device, {"x": floats(3, 160)})
-    assert "quantized_linear" in cpu_program(model, {"x": floats(3, 160)})
+    assert "block_linear" in cpu_program(model, {"x": floats(3, 160)})
 
 
 def test_a_weight_scaled_along_the_contracted_axis_is_still_right(device):
@@ -194,8 +194,8 @@ def test_two_dequantized_operands_multiply_as_integers(device):
     constants = {
         "step": F32(0.02),
         "x_zero": np.uint8(99),
-        "w": integers(np.int8, 40, 5),
-        "scale": floats(5) / 99,
+        "w": integers(np.int8, 40, 9),
+        "scale": floats(9) / 99,
     }
     model = make_model(nodes, [declare("x", x)], ["y"], constants)
     assert_matches_reference(model, device, {"x": x})
@@ -286,10 +286,10 @@ def test_functions_take_attributes_defaults_and_other_functions(device):
     assert run(model, {"x": F32([-8, 3])}, device)[0].tolist() == [-4, 12]
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", [name for name in _core.block_formats() if name.startswith("gguf:")])
 @pytest.mark.reference_since(onnx="1.24")
 def test_gguf_formats_against_the_reference_evaluator(device, name):
-    elements, nbytes, _ = FORMATS[name]
+    elements, nbytes = _core.block_formats()[name]
     feeds = {"x": integers(np.uint8, 6 * nbytes)}
     node = helper.make_node("DequantizePacked", ["x"], ["y"], format=name, shape=[3, 2 * elements])
     model = make_model([node], [declare("x", feeds["x"])], ["y"], opset=29)

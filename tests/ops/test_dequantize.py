@@ -68,6 +68,21 @@ def test_products_and_gathers(format, device):
         np.testing.assert_allclose(gathered.numpy(), weight[chosen], rtol=1e-6, atol=1e-6)
 
 
+@pytest.mark.parametrize("dtype", [mg.float32, mg.float16])
+@pytest.mark.parametrize(("format", "length", "block"), [("u8", 75, 25), ("i4", 76, 76), ("u3", 96, 24)])
+def test_a_product_with_part_of_each_row(format, length, block, dtype, device):
+    data, values = sample(format, (9, length))
+    parts = parameters(9, length // block)
+    graph = mg.Graph()
+    weight = mg.nn.dequantize(graph.constant(data), *parts, format=format, dtype=dtype)[:, :61]
+    exe = graph.compile([graph.placeholder(("n", 61), dtype) @ weight.mT], device=device)
+    for rows in (1, 5, 20):
+        x = rng.normal(size=(rows, 61)).astype(dtype.dtype)
+        expected = x.astype(float) @ affine(values, *parts)[:, :61].T
+        tolerance = (1e-6 if dtype == mg.float32 else 2e-3) * np.abs(expected).max()
+        np.testing.assert_allclose(exe(x)[0].numpy(), expected, rtol=0, atol=tolerance)
+
+
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [
@@ -89,3 +104,18 @@ def test_bad_arguments(arguments, error, message):
 def test_data_must_be_bytes():
     with pytest.raises(mg.DTypeError, match="must be uint8"):
         mg.nn.dequantize(mg.Graph().placeholder((4, 8), mg.uint32), format="u4")
+
+
+@each_format
+def test_the_cpu_packs_a_weight_once_and_never_expands_it(format):
+    data, _ = sample(format, (64, 512))
+    graph = mg.Graph()
+    x = graph.placeholder(("n", 512), mg.float32, "x")
+    graph.outputs = {"y": mg.nn.linear(x, mg.nn.dequantize(graph.constant(data), format=format))}
+    first, second = graph.compile(device="cpu"), graph.compile(device="cpu")
+    feeds = {"x": np.ones((1, 512), np.float32)}
+    assert [step.name for step in first.plan(feeds)] == ["block_linear"]
+    first.run(feeds)
+    before = mg.stats()["bytes_allocated"]
+    second.run(feeds)
+    assert mg.stats()["bytes_allocated"] - before < data.nbytes / 2

@@ -17,8 +17,8 @@ bool has_contraction(const Graph& graph, const Node& node) {
     case Op::CachedAttention:
       return fits_float32 ||
              (graph.dtype(node.operand("keys")) == dtype && graph.dtype(node.operand("values")) == dtype);
-    case Op::QuantizedLinear:
-      return fits_float32 && has_quantized_linear(graph, node);
+    case Op::BlockLinear:
+      return fits_float32 && has_block_linear(graph, node);
     case Op::IntegerLinear:
       return true;
     default:
@@ -35,8 +35,8 @@ bool plan_contraction(Planner& planner, const Node& node) {
     case Op::MatMul:
       plan_matmul(planner, node);
       return true;
-    case Op::QuantizedLinear:
-      plan_quantized_linear(planner, node);
+    case Op::BlockLinear:
+      plan_block_linear(planner, node);
       return true;
     case Op::IntegerLinear:
       plan_integer_linear(planner, node);

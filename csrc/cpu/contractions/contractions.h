@@ -8,8 +8,8 @@ namespace mg::cpu {
 
 void plan_linear(Planner& planner, const Node& node);
 void plan_matmul(Planner& planner, const Node& node);
-bool has_quantized_linear(const Graph& graph, const Node& node);
-void plan_quantized_linear(Planner& planner, const Node& node);
+bool has_block_linear(const Graph& graph, const Node& node);
+void plan_block_linear(Planner& planner, const Node& node);
 void plan_integer_linear(Planner& planner, const Node& node);
 void plan_attention(Planner& planner, const Node& node);
 // Transposed or not.

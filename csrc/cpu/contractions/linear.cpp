@@ -1,4 +1,6 @@
 // Steps for products of float matrices.
+#include <array>
+
 #include "base/error.h"
 #include "cpu/constant_expression.h"
 #include "cpu/contractions/contractions.h"
@@ -9,6 +11,7 @@
 #include "cpu/linalg/packing.h"
 #include "cpu/steps/steps.h"
 #include "cpu/thread_pool.h"
+#include "passes/fuse_quantized.h"
 
 namespace mg::cpu {
 namespace {
@@ -75,18 +78,67 @@ View read_as_rows(Planner& planner, ValueId value) {
                      row_major(2));
 }
 
-// The constant that a value is, or is an exact widening of; else null.
 const TensorData* find_constant(const Graph& graph, ValueId value) {
-  const Node* cast = graph.producer(value, Op::Cast);
-  if (cast && graph.dtype(value) == DType::Float32 && is_half(graph.dtype(cast->operands[0]))) {
-    value = cast->operands[0];
-  }
-  return graph.constant(value);
+  const TensorData* half = widened_half(graph, value);
+  return half ? half : graph.constant(value);
 }
 
 Format format_of(DType dtype) {
   if (dtype == DType::Float16) return Format::Float16;
   return dtype == DType::BFloat16 ? Format::BFloat16 : Format::Float32;
+}
+
+// `source` is a view of the constant, by rows or by columns.
+RightOperand pack_once(Planner& planner, const TensorData& constant, const Matrix& source) {
+  const std::string form = str("panels ", source.depth, ' ', source.depth_stride, ' ', source.column_stride);
+  auto packed = planner.weights().get<PackedWeights>(constant, form, [&] {
+    auto made = pack_weights(source, planner.threads());
+    constant.buffer->release_pages(constant.offset, constant.nbytes());
+    return made;
+  });
+  return {packed->matrix, {}, packed};
+}
+
+// Without its pointers.
+QuantizedWeights layout_of(const Graph& graph, const Node& node) {
+  const auto parameter = [&](std::string_view name) {
+    return BlockParameter{nullptr, graph.rank(node.operand(name)) == 0};
+  };
+  const Shape data = graph.shape(node.operand("data"));
+  return {block_format(node.attrs.text(Attr::Format)),
+          nullptr,
+          data[1],
+          node.attrs.integer(Attr::BlockSize),
+          parameter("scales"),
+          parameter("zero_points"),
+          parameter("biases"),
+          graph.shape(node.operand("x")).back(),
+          data[0]};
+}
+
+RightOperand pack_blocks_once(Planner& planner, const Node& node) {
+  const Graph& graph = planner.graph();
+  QuantizedWeights source = layout_of(graph, node);
+  const ConstantExpression data(graph, node.operand("data"));
+  const ConstantExpression scales(graph, node.operand("scales"));
+  const ConstantExpression zero_points(graph, node.operand("zero_points"));
+  const ConstantExpression biases(graph, node.operand("biases"));
+  const std::string form = str(source.format.name, ' ', source.depth, ' ', source.block_size, ' ', data.key(),
+                               scales.key(), zero_points.key(), biases.key());
+  auto packed = planner.weights().get<PackedWeights>(data.largest_constant(), form, [&] {
+    const int threads = planner.threads();
+    const std::array values{data.evaluate(DType::UInt8, threads), scales.evaluate(DType::Float32, threads),
+                            zero_points.evaluate(DType::Float32, threads),
+                            biases.evaluate(DType::Float32, threads)};
+    source.data = values[0].as<uint8_t>();
+    source.scales.values = values[1].address();
+    source.zero_points.values = values[2].address();
+    source.biases.values = values[3].address();
+    auto made = pack_weights(source, threads);
+    for (const ConstantExpression* used : {&data, &scales, &zero_points, &biases}) used->release_sources();
+    return made;
+  });
+  return {packed->matrix, {}, packed};
 }
 
 RightOperand read_weights(Planner& planner, ValueId value, bool transposed, int64_t rows) {
@@ -100,14 +152,8 @@ RightOperand read_weights(Planner& planner, ValueId value, bool transposed, int6
     const Format format = format_of(constant->dtype);
     const Matrix source = is_swapped ? strided_matrix(constant->address(), inner, outer, 1, inner, format)
                                      : strided_matrix(constant->address(), outer, inner, inner, 1, format);
-    if (format != Format::Float32 || !suits_blas(rows, source.depth, source.columns)) {
-      auto packed = planner.weights().get<PackedWeights>(*constant, is_swapped ? "panels'" : "panels", [&] {
-        auto made = pack_weights(source, planner.threads());
-        constant->buffer->release_pages(constant->offset, constant->nbytes());
-        return made;
-      });
-      return {packed->matrix, {}, packed};
-    }
+    if (format != Format::Float32 || !suits_blas(rows, source.depth, source.columns))
+      return pack_once(planner, *constant, source);
   }
   const View view = read_matrices(planner, value, true);
   return {last_axes(transposed ? swap_last_axes(view) : view), view.ref};
@@ -180,7 +226,7 @@ void plan_batched_matmul(Planner& planner, const Node& node) {
 void plan_linear(Planner& planner, const Node& node) {
   const RightOperand b = read_weights(planner, node.operands[1], node.attrs.flag(Attr::Transposed),
                                       count_rows(planner.graph(), node));
-  emit_product(planner, node, b, optional_operand(node, 2));
+  emit_product(planner, node, b, node.operand("bias"));
 }
 
 void plan_matmul(Planner& planner, const Node& node) {
@@ -191,35 +237,22 @@ void plan_matmul(Planner& planner, const Node& node) {
                read_weights(planner, node.operands[1], false, count_rows(planner.graph(), node)), kNoValue);
 }
 
-bool has_quantized_linear(const Graph& graph, const Node& node) {
-  const bool has_whole_groups =
-      node.attrs.integer(Attr::BlockSize) % kCodeGroup == 0 || graph.shape(node.operands[1])[1] == 1;
-  return has_whole_groups &&
-         std::all_of(node.operands.begin() + 1, node.operands.begin() + 4,
+bool has_block_linear(const Graph& graph, const Node& node) {
+  if (half_weight(graph, node)) {
+    return graph.scalar(node.operand("scales")) == 1.0 && graph.scalar(node.operand("zero_points")) == 0.0 &&
+           graph.scalar(node.operand("biases")) == 0.0;
+  }
+  return layout_of(graph, node).is_packable() &&
+         std::all_of(node.operands.begin() + 1, node.operands.begin() + 5,
                      [&](ValueId operand) { return is_constant_expression(graph, operand); });
 }
 
-void plan_quantized_linear(Planner& planner, const Node& node) {
-  const Graph& graph = planner.graph();
-  const ConstantExpression codes(graph, node.operands[1]);
-  const ConstantExpression scales(graph, node.operands[2]);
-  const ConstantExpression zero_points(graph, node.operands[3]);
-  const int64_t depth = graph.shape(node.operands[0]).back();
-  const int64_t bits = node.attrs.integer(Attr::Bits);
-  const std::string form =
-      str("blocks ", depth, ' ', bits, ' ', codes.key(), scales.key(), zero_points.key());
-  auto packed = planner.weights().get<PackedWeights>(codes.largest_constant(), form, [&] {
-    const int threads = planner.threads();
-    auto made = pack_weights(
-        QuantizedWeights{codes.evaluate(DType::UInt8, threads).as<uint8_t>(),
-                         scales.evaluate(DType::Float32, threads).address(),
-                         zero_points.evaluate(DType::Float32, threads).address(), depth,
-                         graph.shape(node.result()).back(), bits, node.attrs.integer(Attr::BlockSize)},
-        threads);
-    for (const ConstantExpression* source : {&codes, &scales, &zero_points}) source->release_sources();
-    return made;
-  });
-  emit_product(planner, node, {packed->matrix, {}, packed}, optional_operand(node, 4));
+void plan_block_linear(Planner& planner, const Node& node) {
+  const std::optional<TensorData> halves = half_weight(planner.graph(), node);
+  if (!halves) return emit_product(planner, node, pack_blocks_once(planner, node), node.operand("bias"));
+  const Matrix source = strided_matrix(halves->address(), planner.graph().shape(node.operand("x")).back(),
+                                       halves->shape[0], 1, halves->shape[1], format_of(halves->dtype));
+  emit_product(planner, node, pack_once(planner, *halves, source), node.operand("bias"));
 }
 
 }  // namespace mg::cpu

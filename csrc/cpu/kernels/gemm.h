@@ -34,14 +34,15 @@ struct Epilogue {
   }
 };
 
-enum class Format : uint8_t { Float32, Float16, BFloat16, Blocks8, Blocks4 };
+enum class Format : uint8_t { Float32, Float16, BFloat16, Blocks8, Blocks4, Levels4 };
 
 // A view of the right operand, `depth` by `columns`.
 //
 // A packed one is a run of panels of `panel_width` columns, the last padded with zeros. A panel of floats is
 // row-major. A panel of quantised blocks starts with rows of float zero points, one for each block or one for
-// all; then each block has a row of float scales and rows of 32-bit words, each word holding one column's
-// next codes from the low bits up.
+// all; then each block has a row of float scales, perhaps a row of float minimums, and rows of 32-bit words,
+// each word holding one column's next codes from the low bits up. An element is
+// (code - zero point) * scale - minimum, where a code of `Levels4` first picks one of 16 levels.
 struct Matrix {
   const std::byte* data = nullptr;
   int64_t depth = 0;
@@ -54,6 +55,8 @@ struct Matrix {
   // Of quantised blocks. The size is a multiple of kCodeGroup.
   int64_t block_size = 0;
   bool shared_zero_points = false;
+  bool has_minimums = false;
+  const float* levels = nullptr;
 };
 
 // Quantised matrices are read this many rows at a time.

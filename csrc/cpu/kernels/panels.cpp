@@ -132,28 +132,52 @@ struct FloatPanel {
   }
 };
 
-template <int Bits>
+// The entry of a table of 16 that the low four bits of each lane pick.
+MG_INLINE Vec look_up(const float* table, UintVec codes) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_permutexvar_ps(0xFFFF, bit_cast<__m512i>(codes), load(table));
+#elif defined(__AVX2__)
+  const auto indices = bit_cast<__m256i>(codes);
+  return _mm256_blendv_ps(_mm256_permutevar8x32_ps(load(table), indices),
+                          _mm256_permutevar8x32_ps(load(table + 8), indices), bit_cast<Vec>(codes << 28));
+#else
+  codes &= 15;
+  return Vec{table[codes[0]], table[codes[1]], table[codes[2]], table[codes[3]]};
+#endif
+}
+
+template <int Bits, bool HasLevels = false>
 struct BlockPanel {
   static constexpr int kCodes = 32 / Bits;
   static constexpr uint32_t kMask = (1U << Bits) - 1;
 
   struct Block {
     const std::byte* zero_points;
-    const std::byte* scales;
+    const std::byte* scales;  // and any minimums, in the next row
     const std::byte* words;
   };
 
   static MG_INLINE Block locate(const Matrix& b, const std::byte* panel, int64_t blocks, int64_t index) {
-    const int64_t first_row = (b.shared_zero_points ? 1 : blocks) + index * (1 + b.block_size / kCodes);
+    const int64_t float_rows = b.has_minimums ? 2 : 1;
+    const int64_t first_row =
+        (b.shared_zero_points ? 1 : blocks) + index * (float_rows + b.block_size / kCodes);
     const std::byte* scales = panel + first_row * kRowBytes;
-    return {panel + (b.shared_zero_points ? 0 : index) * kRowBytes, scales, scales + kRowBytes};
+    return {panel + (b.shared_zero_points ? 0 : index) * kRowBytes, scales, scales + float_rows * kRowBytes};
   }
 
   static MG_INLINE Vec masked(UintVec words, uint32_t mask) {
     return to_float(bit_cast<IntVec>(words & mask));
   }
 
+  static MG_INLINE Vec code_at(const float* levels, UintVec words, int position) {
+    words >>= position * Bits;
+    if constexpr (HasLevels) return look_up(levels, words);
+    return masked(words, kMask);
+  }
+
   static void widen(const Matrix& b, const std::byte* panel, Range depth, float* to) {
+    const bool has_minimums = b.has_minimums;
+    const float* levels = b.levels;
     const int64_t blocks = ceil_div(b.depth, b.block_size);
     const int64_t end = depth.first + depth.count;
     for (int64_t k = depth.first, index = k / b.block_size; k < end; ++index) {
@@ -166,10 +190,11 @@ struct BlockPanel {
           const auto words = load<UintVec>(row + v * sizeof(Vec));
           const Vec zero_point = load(block.zero_points + v * sizeof(Vec));
           const Vec scale = load(block.scales + v * sizeof(Vec));
+          const Vec minimum = has_minimums ? load(block.scales + kRowBytes + v * sizeof(Vec)) : Vec{};
           MG_UNROLL
           for (int i = 0; i < kCodes; ++i) {
             store(to + i * kPanelWidth + v * kLanes,
-                  (masked(words >> (i * Bits), kMask) - zero_point) * scale);
+                  (code_at(levels, words, i) - zero_point) * scale - minimum);
           }
         }
       }
@@ -189,6 +214,8 @@ struct BlockPanel {
       const Block block = locate(b, panel, blocks, index);
       const std::byte* row = block.words + (k - index * b.block_size) / kCodes * kRowBytes;
       const int64_t stop = lesser(lesser(b.depth, k + kLongestSum), (index + 1) * b.block_size);
+      prefetch_stream(block.scales, kRowBytes);
+      if (b.has_minimums) prefetch_stream(block.scales + kRowBytes, kRowBytes);
       Vec x_sums{};
       for (int64_t i = k; i < stop; i += kLanes) x_sums += load_up_to(x + i, stop - i);
       Vec sums[kPositions][kPanelVectors] = {};
@@ -201,7 +228,8 @@ struct BlockPanel {
             const UintVec words = load<UintVec>(row + v * sizeof(Vec)) >> (16 * half);
             MG_UNROLL
             for (int i = 0; i < kPositions; ++i) {
-              sums[i][v] += x[k + half * kPositions + i] * masked(words, kMask << (i * Bits));
+              const Vec code = HasLevels ? code_at(b.levels, words, i) : masked(words, kMask << (i * Bits));
+              sums[i][v] += x[k + half * kPositions + i] * code;
             }
           }
         }
@@ -211,9 +239,11 @@ struct BlockPanel {
       for (int v = 0; v < kPanelVectors; ++v) {
         Vec sum = sums[0][v];
         MG_UNROLL
-        for (int i = 1; i < kPositions; ++i) sum += sums[i][v] * (1.0F / static_cast<float>(1 << (i * Bits)));
+        for (int i = 1; i < kPositions; ++i)
+          sum += sums[i][v] * (HasLevels ? 1 : 1.0F / static_cast<float>(1 << (i * Bits)));
         sum -= x_sum * load(block.zero_points + v * sizeof(Vec));
         result[v] += sum * load(block.scales + v * sizeof(Vec));
+        if (b.has_minimums) result[v] -= x_sum * load(block.scales + kRowBytes + v * sizeof(Vec));
       }
       if (k == (index + 1) * b.block_size) ++index;
     }
@@ -229,9 +259,12 @@ template <class Panel>
 constexpr PanelReader kReader = {Panel::widen, Panel::multiply};
 
 // In the order of `Format`.
-constexpr PanelReader kReaders[] = {
-    kReader<FloatPanel<Format::Float32>>, kReader<FloatPanel<Format::Float16>>,
-    kReader<FloatPanel<Format::BFloat16>>, kReader<BlockPanel<8>>, kReader<BlockPanel<4>>};
+constexpr PanelReader kReaders[] = {kReader<FloatPanel<Format::Float32>>,
+                                    kReader<FloatPanel<Format::Float16>>,
+                                    kReader<FloatPanel<Format::BFloat16>>,
+                                    kReader<BlockPanel<8>>,
+                                    kReader<BlockPanel<4>>,
+                                    kReader<BlockPanel<4, true>>};
 
 MG_INLINE const std::byte* panel_at(const Matrix& b, int64_t column) {
   return b.data + column / kPanelWidth * b.panel_bytes;

@@ -62,7 +62,7 @@ int64_t implied_block_size(const BlockFormat& format, const Tensors& operands) {
   const auto varies = [](Tensor parameter) { return parameter.rank() > 0; };
   const auto parameter = std::find_if(operands.begin() + 1, operands.end(), varies);
   const Dim bytes = operands[0].rank() > 0 ? operands[0].dims().back() : Dim(0);
-  if (parameter == operands.end() && (format.has_scale() || !bytes.is_static())) return format.elements;
+  if (parameter == operands.end() && (format.has_factors() || !bytes.is_static())) return format.elements;
   const Dim blocks = parameter == operands.end() ? Dim(1) : parameter->dims().back();
   if (!bytes.is_static() || !blocks.is_static())
     fail(ErrorKind::Shape, "rows whose length is not fixed need a block_size");

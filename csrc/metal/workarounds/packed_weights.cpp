@@ -41,22 +41,17 @@ ValueId dequantize(Rewriter& r, ValueIds operands, const std::string& format, in
 
 // Each tile of output features is cut from the packed rows, so a large weight is never whole once expanded.
 ValueId expand_in_tiles(Rewriter& r, const Node& node) {
-  if (node.op != Op::BlockLinear && node.op != Op::QuantizedLinear) return kNoValue;
-  const bool is_block = node.op == Op::BlockLinear;
-  const std::string format =
-      is_block ? node.attrs.text(Attr::Format) : str('u', node.attrs.integer(Attr::Bits));
+  if (node.op != Op::BlockLinear) return kNoValue;
+  const std::string& format = node.attrs.text(Attr::Format);
   const ValueId x = node.operand("x");
   const ValueId bias = node.operand("bias");
   const Shape shape = r.shape(node.result());
   return r.concat_tiles(shape.size() - 1, shape.back(), kMaxMatrixExtent, [&](int64_t begin, int64_t end) {
     const auto tile = [&](ValueId all) { return r.graph.rank(all) == 0 ? all : r.slice(all, 0, begin, end); };
-    const ValueId data = tile(node.operand(is_block ? "data" : "weight"));
-    const ValueId weight =
-        dequantize(r,
-                   {r.reshape(data, {end - begin, element_count(r.shape(data)) / (end - begin)}),
-                    tile(node.operand("scales")), tile(node.operand("zero_points")),
-                    is_block ? tile(node.operand("biases")) : r.real(x, 0)},
-                   format, node.attrs.integer(Attr::BlockSize), r.dtype(x));
+    const ValueId weight = dequantize(r,
+                                      {tile(node.operand("data")), tile(node.operand("scales")),
+                                       tile(node.operand("zero_points")), tile(node.operand("biases"))},
+                                      format, node.attrs.integer(Attr::BlockSize), r.dtype(x));
     ValueIds operands{x, r.slice(weight, 1, 0, r.shape(x).back())};
     if (bias != kNoValue) operands.push_back(tile(bias));
     return r.add(Op::Linear, operands, {{Attr::Transposed, true}});
@@ -78,7 +73,7 @@ ValueId unpack_nibbles(Rewriter& r, ValueId packed) {
 
 Graph expand_packed_weights(Graph graph) {
   const auto is_packed = [](const Node& node) {
-    return node.op == Op::Dequantize || node.op == Op::BlockLinear || node.op == Op::QuantizedLinear;
+    return node.op == Op::Dequantize || node.op == Op::BlockLinear;
   };
   if (std::none_of(graph.nodes().begin(), graph.nodes().end(), is_packed)) return graph;
   static constexpr std::array kRules = {expand_in_tiles, decode_with_primitives};

@@ -131,7 +131,6 @@ bool has_fused(const Graph& graph, const Node& node) {
       return element_count(graph.shape(node.result())) <= kMaxSoftmaxElements;
     case Op::Dequantize:
     case Op::BlockLinear:
-    case Op::QuantizedLinear:
     case Op::LayerNorm:
     case Op::Linear:
     case Op::Attention:

@@ -9,6 +9,7 @@ import numpy as np
 
 import mpsgraph as mg
 from mpsgraph import FormatError, UnsupportedError, _ops
+from mpsgraph._frontend import weights
 
 from ._program import Array, Literal
 
@@ -39,32 +40,38 @@ class Quantized:
                 f"scales of {list(blocks)} and their offsets do not divide data of {list(shape)}"
             )
 
-    def blocked(self) -> tuple[Array, Array, Array]:
-        """The data, scales and offsets, with each axis split in two so that they broadcast."""
+    def tensor(self, graph: mg.Graph, dtype: mg.DType) -> mg.Tensor:
+        if self.data.dtype not in (np.int8, np.uint8) or not mg.isdtype(dtype, "real floating"):
+            return mg.astype(graph.constant(self.array()), dtype)
+        return weights.dequantized(
+            weights.Codes.of_array(graph, self.data, self.bits),
+            graph.constant(self.scale),
+            graph.constant(self.offset) if self.offset.any() else None,
+            [n // b for n, b in zip(self.data.shape, self.scale.shape, strict=True)],
+            dtype,
+        )
+
+    def array(self) -> Array:
         pairs = list(zip(self.data.shape, self.scale.shape, strict=True))
-        # Only an axis that has several blocks of several elements needs both halves.
-        halves = [[(b, b), (n // b, 1)] if 1 < b < n else [(n, b)] for n, b in pairs]
-        whole, blocks = ([half[side] for axis in halves for half in axis] for side in (0, 1))
-        return self.data.reshape(whole), self.scale.reshape(blocks), self.offset.reshape(blocks)
+        data = self.data.reshape([half for n, b in pairs for half in (b, n // b)])
+        scale, offset = (
+            x.reshape([half for _, b in pairs for half in (b, 1)]) for x in (self.scale, self.offset)
+        )
+        expanded: Array = (data.astype(scale.dtype) - offset.astype(scale.dtype)) * scale
+        return expanded.reshape(self.data.shape)
 
 
 def as_tensor(graph: mg.Graph, value: Any) -> mg.Tensor:
     if isinstance(value, mg.Tensor):
         return value
     if isinstance(value, Quantized):
-        data, scale, offset = value.blocked()
-        tensor = mg.astype(graph.constant(data), scale.dtype)
-        if offset.any():
-            tensor = tensor - graph.constant(offset.astype(scale.dtype))
-        return mg.reshape(tensor * graph.constant(scale), value.data.shape)
+        return value.tensor(graph, mg.dtype(value.scale.dtype))
     return graph.constant(as_array(value))
 
 
 def as_array(value: Any) -> Array:
     if isinstance(value, Quantized):
-        data, scale, offset = value.blocked()
-        expanded: Array = (data.astype(scale.dtype) - offset.astype(scale.dtype)) * scale
-        return expanded.reshape(value.data.shape)
+        return value.array()
     if isinstance(value, mg.Tensor):
         known = _ops.constant_value(value)
         if known is None:

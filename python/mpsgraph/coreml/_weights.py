@@ -10,6 +10,7 @@ import numpy as np
 
 from mpsgraph import FormatError
 from mpsgraph._files import describe_foreign, read_file, resolve_inside
+from mpsgraph._frontend.weights import unpack_bits
 
 from ._program import NARROW_BITS, Array, Type, numpy_dtype
 
@@ -25,23 +26,6 @@ def static_shape(declared: Type) -> tuple[int, ...]:
     if extents != declared.shape:
         raise FormatError("a constant's shape must be static")
     return extents
-
-
-def unpack_bits(packed: Array, bits: int, count: int, signed: bool = False) -> Array:
-    """One byte for each of `count` integers, which are packed from the lowest bit up."""
-    if len(packed) != -(-count * bits // 8):
-        raise FormatError(f"{len(packed)} bytes do not hold {count} values of {bits} bits")
-    # Eight values fill a whole number of bytes, and each value lies within two neighbours.
-    groups = np.pad(packed.view(np.uint8), (0, -len(packed) % bits)).reshape(-1, bits)
-    values = np.empty((len(groups), 8), np.uint8)
-    for i in range(8):
-        byte, shift = divmod(i * bits, 8)
-        values[:, i] = groups[:, byte] >> shift
-        if shift + bits > 8:
-            values[:, i] |= groups[:, byte + 1] << (8 - shift)
-    # Shifting up drops the neighbour's bits, and shifting back extends the sign.
-    raised = values.reshape(-1)[:count] << (8 - bits)
-    return raised.view(np.int8 if signed else np.uint8) >> (8 - bits)
 
 
 def from_bytes(data: bytes | memoryview, declared: Type) -> Array:

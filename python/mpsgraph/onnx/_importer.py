@@ -17,7 +17,7 @@ from mpsgraph._frontend.converting import InvalidNodeError, converting
 from mpsgraph._frontend.refusals import AlreadyRefusedError, Refusals, Refused
 from mpsgraph.onnx._registry import CONVERTERS, DEFAULT_DOMAIN, Converter
 from mpsgraph.onnx._tensors import ELEMENT_TYPES, TensorReader
-from mpsgraph.onnx._values import Quantized, Value, describe
+from mpsgraph.onnx._values import Value, describe
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
 MAX_NESTING = 32
@@ -257,7 +257,6 @@ class Importer:
             (_domain(f.domain), f.name, f.overload): f for f in model.functions
         }
         self.refusals = Refusals()
-        self._quantized: dict[int, tuple[Tensor, Quantized]] = {}
         # Not nodes, which refer back to the importer: the cycle would keep the model's file mapped.
         self._producers: dict[int, tuple[Value, NodeProto, Scope]] = {}
         self._nodes_seen = 0
@@ -269,12 +268,6 @@ class Importer:
         _, proto, scope = self._producers[id(value)]
         node = Node(self, proto, scope)
         return node.inputs() if (node.domain, node.op_type) == (DEFAULT_DOMAIN, op_type) else None
-
-    def note_quantized(self, tensor: Tensor, source: Quantized) -> None:
-        self._quantized[id(tensor)] = tensor, source
-
-    def quantized_source(self, tensor: Tensor) -> Quantized | None:
-        return self._quantized[id(tensor)][1] if id(tensor) in self._quantized else None
 
     def add_initializers(self, graph: GraphProto, scope: Scope) -> None:
         for tensor in graph.initializer:

@@ -35,12 +35,6 @@ def unpack_bits(packed: Tensor, bits: int) -> Tensor:
     return mg.reshape(codes, [*leading, last * (8 // bits)])
 
 
-def unpack_array(packed: NDArray[np.uint8], bits: int) -> NDArray[np.uint8]:
-    """`unpack_bits` on the host."""
-    codes = (packed[..., None] >> np.arange(0, 8, bits, dtype=np.uint8)) & ((1 << bits) - 1)
-    return codes.reshape(*packed.shape[:-1], -1).astype(np.uint8, copy=False)
-
-
 @dataclass(frozen=True)
 class Narrow:
     """A constant of an element type that graphs lack, such as int4 or float8, kept as its packed bytes."""
@@ -59,9 +53,6 @@ class Narrow:
         """The value of each code."""
         dtype = onnx.helper.tensor_dtype_to_np_dtype(self.element_type)
         return np.arange(1 << self.bits, dtype=np.uint8).view(dtype).astype(np.float32)
-
-    def codes(self) -> NDArray[np.uint8]:
-        return unpack_array(self.packed, self.bits)[: math.prod(self.shape)].reshape(self.shape)
 
     def decode(self) -> Tensor:
         """The values as float32, computed in the graph so that the weight stays small."""
@@ -83,17 +74,6 @@ class NoElement:
 
 # A list is a sequence of known length. An optional that holds something is that value.
 Value: TypeAlias = Tensor | Narrow | list[Tensor] | Ragged | NoElement
-
-
-@dataclass(frozen=True)
-class Quantized:
-    """The operands of a DequantizeLinear, from which a matmul can work directly."""
-
-    values: Tensor | Narrow
-    scale: Tensor
-    zero_point: Tensor | Narrow | None
-    axis: int
-    block_size: int
 
 
 def describe(value: Any) -> str:

@@ -15,7 +15,8 @@ find_package(Threads REQUIRED)
 file(GLOB linalg ${csrc}/cpu/linalg/*.cpp)
 list(FILTER linalg EXCLUDE REGEX "/blas.cpp$")
 add_library(checks OBJECT ${csrc}/cpu/isa.cpp ${csrc}/cpu/thread_pool.cpp ${linalg} main.cpp products.cpp
-            windows.cpp elements.cpp ${csrc}/base/dtype.cpp ${csrc}/base/element.cpp)
+            windows.cpp elements.cpp ${csrc}/base/dtype.cpp ${csrc}/base/element.cpp ${csrc}/base/error.cpp
+            ${csrc}/ir/block_formats.cpp)
 target_link_libraries(checks PUBLIC Threads::Threads "$<$<PLATFORM_ID:Darwin>:-framework Accelerate>")
 
 include(${csrc}/cpu/kernels/kernels.cmake)

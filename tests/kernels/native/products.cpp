@@ -132,13 +132,28 @@ void check_quantized_products() {
     if (pick(0, 1) == 0) {
       for (float& point : zero_points) point = static_cast<float>(pick(0, (1 << bits) - 1));
     }
-    const QuantizedWeights source{codes.data(), scales.data(), zero_points.data(), s.depth, s.columns,
-                                  bits,         block};
+    const Floats biases = pick(0, 1) == 0 ? Floats(1) : random_floats(s.columns * blocks + 1);
+    const auto parameter = [](const Floats& values, bool is_single) {
+      return BlockParameter{reinterpret_cast<const std::byte*>(values.data()), is_single};
+    };
+    const bool has_levels = bits == 4 && pick(0, 2) == 0;
+    const BlockFormat& format = block_format(has_levels ? "bnb:nf4" : bits == 4 ? "u4" : "u8");
+    const QuantizedWeights source{format,
+                                  codes.data(),
+                                  blocks * block * bits / 8,
+                                  block,
+                                  parameter(scales, false),
+                                  parameter(zero_points, false),
+                                  parameter(biases, biases.size() == 1),
+                                  s.depth,
+                                  s.columns};
     std::vector<std::byte> packed(packed_bytes(packed_layout(source)));
     check_product("quantised", s, pack(source, packed.data(), s.threads), [&](int64_t k, int64_t j) {
-      const int64_t bit = (j * blocks * block + k) * bits;
-      const double code = (codes[bit / 8] >> (bit % 8)) & ((1 << bits) - 1);
-      return (code - zero_points[j * blocks + k / block]) * scales[j * blocks + k / block];
+      const int64_t bit = (j * blocks * block + (has_levels ? k ^ 1 : k)) * bits;
+      const int code = (codes[bit / 8] >> (bit % 8)) & ((1 << bits) - 1);
+      const double level = has_levels ? static_cast<double>(format.code.levels[code]) : code;
+      const int64_t at = j * blocks + k / block;
+      return (level - zero_points[at]) * scales[at] + biases[biases.size() == 1 ? 0 : at];
     });
   }
 }

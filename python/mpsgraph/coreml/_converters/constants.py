@@ -10,11 +10,11 @@ import numpy as np
 import mpsgraph as mg
 from mpsgraph import FormatError, Tensor, _ops
 from mpsgraph._frontend.shapes import choice
+from mpsgraph._frontend.weights import unpack_bits
 
 from .._program import NARROW_BITS, Array, Literal, numpy_dtype
 from .._registry import Context, Extents, Ints, converts
 from .._values import Quantized, as_array
-from .._weights import unpack_bits
 
 
 @converts()

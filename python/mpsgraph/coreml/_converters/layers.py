@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
 import mpsgraph as mg
 from mpsgraph import Tensor, _ops
 from mpsgraph._frontend.norms import lp_pool
@@ -21,46 +19,22 @@ def _like(x: Tensor, weight: Tensor | None) -> Tensor | None:
     return None if weight is None else mg.astype(weight, x.dtype)
 
 
-def _packed_linear(x: Tensor, weight: Quantized, bias: Tensor | None) -> Tensor:
-    """Multiplies by a weight of [N, K] that stays in 4 or 8 bits."""
-    rows, columns = weight.data.shape
-    blocks = weight.scale.shape[1]
-    bits = 4 if weight.bits <= 4 and columns // blocks % 2 == 0 else 8
-    # Our op takes unsigned values, so signed ones move up with their offsets.
-    shift = 1 << (bits - 1) if weight.data.dtype == np.int8 else 0
-    data = weight.data.view(np.uint8) + np.uint8(shift) if shift else weight.data
-    packed = (data if bits == 8 else data[:, ::2] | data[:, 1::2] << 4).reshape(rows, blocks, -1)
-    scale, offset = (
-        x.graph.constant(np.repeat(values, rows // len(values), axis=0), x.dtype)
-        for values in (weight.scale, weight.offset.astype(np.float32) + shift)
-    )
-    operands = [x, x.graph.constant(packed), scale, offset, *([] if bias is None else [bias])]
-    return _ops.primitive("quantized_linear", operands, bits=bits, block_size=columns // blocks)
-
-
-def _can_stay_packed(weight: Any) -> bool:
-    return (
-        isinstance(weight, Quantized) and weight.data.ndim == 2 and weight.data.dtype in (np.int8, np.uint8)
-    )
-
-
 @converts()
 def linear(x: Tensor, weight: Any, bias: Tensor | None = None) -> Tensor:
-    if _can_stay_packed(weight):
-        return _packed_linear(x, weight, _like(x, bias))
-    dense = mg.astype(as_tensor(x.graph, weight), x.dtype)
+    # Straight to the input's dtype: a cast in between would hide the packed weight from the product.
+    is_packed = isinstance(weight, Quantized)
+    matrix = weight.tensor(x.graph, x.dtype) if is_packed else mg.astype(as_tensor(x.graph, weight), x.dtype)
     if is_float(x):
-        return _ops.linear(x, dense, _like(x, bias), transposed=True)
-    return mg.matmul(x, mg.matrix_transpose(dense)) + (0 if bias is None else bias)
+        return _ops.linear(x, matrix, _like(x, bias), transposed=True)
+    return mg.matmul(x, mg.matrix_transpose(matrix)) + (0 if bias is None else bias)
 
 
 @converts()
 def matmul(x: Tensor, y: Any, transpose_x: bool = False, transpose_y: bool = False) -> Tensor:
     x = mg.matrix_transpose(x) if transpose_x and x.ndim > 1 else x
-    if _can_stay_packed(y):
-        return _packed_linear(
-            x, y if transpose_y else Quantized(y.data.T, y.bits, y.scale.T, y.offset.T), None
-        )
+    if isinstance(y, Quantized) and y.data.ndim == 2:
+        # As [N, K], since blocks may extend along both axes and the product wants them along its depth.
+        return linear(x, y if transpose_y else Quantized(y.data.T, y.bits, y.scale.T, y.offset.T))
     y = as_tensor(x.graph, y)
     return mg.matmul(x, mg.matrix_transpose(y) if transpose_y and y.ndim > 1 else y)
 

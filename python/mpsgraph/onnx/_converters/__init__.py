@@ -9,7 +9,6 @@ from mpsgraph.onnx._converters import (  # noqa: F401
     control,
     detection,
     elementwise,
-    gguf,
     indexing,
     linear,
     normalization,

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 import mpsgraph as mg
 from mpsgraph import FormatError, Tensor, UnsupportedError, _ops
+from mpsgraph._frontend import weights
 from mpsgraph._frontend.shapes import (
     axis_of,
     is_float,
@@ -20,6 +19,7 @@ from mpsgraph.onnx._converters.contrib import mask_lengths, plus, standing_for
 from mpsgraph.onnx._converters.quantization import (
     decoded,
     dequantize,
+    dequantize_to,
     dynamic_quantize,
     integer_matmul,
     per_column,
@@ -30,16 +30,24 @@ from mpsgraph.onnx._converters.reduction import softmax
 from mpsgraph.onnx._converters.windows import average_pool, pooling_options
 from mpsgraph.onnx._importer import Node
 from mpsgraph.onnx._registry import MICROSOFT, converts
-from mpsgraph.onnx._values import Narrow, unpack_array, unpack_bits
+from mpsgraph.onnx._values import Narrow, unpack_bits
 
-# What the 16 codes of bitsandbytes stand for, by `quant_type`: FP4, then NF4.
-_BNB4_LEVELS = {
-    0: [sign * level / 12 for sign in (1, -1) for level in (0, 0.0625, 8, 12, 4, 6, 2, 3)],
-    1: [
-        -1, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0,
-        0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1,
-    ],
-}  # fmt: skip
+_BNB4_FORMATS = {0: "bnb:fp4", 1: "bnb:nf4"}
+
+
+def _zero_points(zeros: Tensor | None, bits: int, scales: Tensor) -> Tensor | int:
+    """One for each scale, from rows of packed codes. The default is the middle code."""
+    if zeros is None:
+        return 1 << bits - 1
+    *rows, blocks = _ops.extents(scales)
+    if is_float(zeros):
+        return mg.reshape(zeros, [*rows, blocks])
+    zeros = mg.reshape(zeros, [*rows, (blocks * bits + 7) // 8])
+    if (packed := _ops.constant_value(zeros)) is None:
+        return unpack_bits(zeros, bits)[..., :blocks]
+    # On the host, since folding never makes a constant larger, and a GPU would unpack them on every run.
+    codes = weights.unpack_bits(packed.reshape(-1), bits, packed.size * 8 // bits)
+    return zeros.graph.constant(codes.reshape(*packed.shape[:-1], -1)[..., :blocks])
 
 
 @converts("MatMulNBits", domain=MICROSOFT, only={"weight_prepacked": 0})
@@ -61,22 +69,19 @@ def matmul_n_bits(
     if bits not in (2, 4, 8):
         raise UnsupportedError(f"weights of 2, 4 or 8 bits are supported, not {bits}")
     blocks = -(-K // block_size)
-    weight = mg.reshape(weight, (N, blocks, block_size * bits // 8))
-    scales = mg.astype(mg.reshape(scales, (N, blocks)), x.dtype)
-    if zeros is None:
-        zeros = node.graph.constant(np.full((N, blocks), 1 << bits - 1, np.uint8), x.dtype)
-    elif not is_float(zeros) and (packed := _ops.constant_value(zeros)) is not None:
-        # Kernels pack the zero points with the weight, so they must be a constant.
-        zeros = node.graph.constant(unpack_array(packed.reshape(N, -1), bits)[:, :blocks], x.dtype)
-    elif not is_float(zeros):
-        zeros = unpack_bits(mg.reshape(zeros, (N, -1)), bits)[:, :blocks]
-    zeros = mg.astype(mg.reshape(zeros, (N, blocks)), x.dtype)
-    if groups is None and bits != 2:
-        operands = [x, weight, scales, zeros, *([] if bias is None else [bias])]
-        return _ops.primitive("quantized_linear", operands, bits=bits, block_size=block_size)
-    block = node.graph.arange(K) // block_size if groups is None else groups[:K]
-    codes = mg.astype(mg.reshape(unpack_bits(weight, bits), (N, -1))[:, :K], x.dtype)
-    return mg.nn.linear(x, (codes - mg.take(zeros, block, axis=1)) * mg.take(scales, block, axis=1), bias)
+    data, scales = mg.reshape(weight, (N, blocks * block_size * bits // 8)), mg.reshape(scales, (N, blocks))
+    zero_points, format = _zero_points(zeros, bits, scales), f"u{bits}"
+    if groups is None:
+        matrix = mg.nn.dequantize(
+            data, scales, zero_points, format=format, block_size=block_size, dtype=x.dtype
+        )
+        return mg.nn.linear(x, weights.first_columns(matrix, K), bias)
+    if isinstance(zero_points, Tensor):
+        zero_points = mg.take(zero_points, groups[:K], axis=1)
+    codes = mg.nn.dequantize(data, format=format)[:, :K]
+    return mg.nn.linear(
+        x, mg.astype((codes - zero_points) * mg.take(scales, groups[:K], axis=1), x.dtype), bias
+    )
 
 
 @converts("MatMulBnb4", domain=MICROSOFT)
@@ -93,17 +98,20 @@ def matmul_bnb4(
     training_mode: int = 0,
     transB: int = 1,
 ) -> Tensor:
-    """Blocks run through the flattened weight, across its rows, and a byte's high nibble comes first."""
-    if quant_type not in _BNB4_LEVELS:
+    """Blocks run through the flattened weight, across its rows."""
+    if quant_type not in _BNB4_FORMATS:
         raise UnsupportedError(f"quant_type must be 0 (FP4) or 1 (NF4), not {quant_type}")
-    levels = np.array(_BNB4_LEVELS[quant_type], np.float32)
-    pairs = node.graph.constant(levels[np.stack(np.divmod(np.arange(256), 16), axis=-1)], x.dtype)
-    blocks, packed = -(-N * K // block_size), mg.reshape(weight, (-(-N * K // 2),))
-    packed = _ops.pad(packed, [0], [blocks * block_size // 2 - _ops.extent(packed, 0)])
-    values = mg.reshape(mg.take(pairs, packed, axis=0), (blocks, block_size)) * mg.reshape(
-        scales, (blocks, 1)
+    blocks, data = -(-N * K // block_size), mg.reshape(weight, (-(-N * K // 2),))
+    if N * K % block_size:
+        data = _ops.pad(data, [0], [blocks * block_size // 2 - _ops.extent(data, 0)])
+    values = mg.nn.dequantize(
+        data,
+        mg.reshape(scales, (blocks,)),
+        format=_BNB4_FORMATS[quant_type],
+        block_size=block_size,
+        dtype=x.dtype,
     )
-    return _ops.linear(x, mg.reshape(mg.reshape(values, (-1,))[: N * K], (N, K)), transposed=bool(transB))
+    return _ops.linear(x, mg.reshape(weights.first_columns(values, N * K), (N, K)), transposed=bool(transB))
 
 
 @converts("GatherBlockQuantized", domain=MICROSOFT, tensors_only=False)
@@ -121,29 +129,19 @@ def gather_block_quantized(
 ) -> Tensor:
     rank = len(table.shape)
     block_size = block_size or int(table.shape[quantize_axis])  # type: ignore[arg-type]
-    by_rows = axis_of(gather_axis, rank) == 0 and axis_of(quantize_axis, rank) == rank - 1 and rank > 1
-    if not by_rows or (scales.shape[0] == 1 and isinstance(table, Narrow)):
-        if isinstance(table, Tensor):
-            raise UnsupportedError("bytes must be gathered on the first axis and quantised along the last")
-        whole = dequantize(
-            table.decode(), scales, None if zeros is None else decoded(zeros), quantize_axis, block_size
-        )
-        return mg.astype(mg.take(whole, indices, axis=gather_axis), scales.dtype)
-
-    def rows(x: Tensor | Narrow) -> Tensor:
-        """Gathers before it unpacks, so that the table stays small."""
-        if isinstance(x, Tensor):
-            return unpack_bits(mg.take(x, indices, axis=0), bits)
-        if x.shape[-1] * x.bits % 8:
-            return mg.take(x.decode(), indices, axis=0)
-        packed = mg.take(node.graph.constant(x.packed.reshape(*x.shape[:-1], -1)), indices, axis=0)
-        return mg.take(node.graph.constant(x.table), unpack_bits(packed, x.bits), axis=0)
-
-    default_zero = node.graph.constant(1 << bits - 1 if isinstance(table, Tensor) else 0)
-    zero = default_zero if zeros is None else rows(zeros)
-    return mg.astype(
-        dequantize(rows(table), mg.take(scales, indices, axis=0), zero, -1, block_size), scales.dtype
-    )
+    if isinstance(table, Narrow):
+        zero_points = None if zeros is None else decoded(zeros)
+        whole = dequantize_to(scales.dtype, table, scales, zero_points, quantize_axis, block_size)
+        return mg.take(whole, indices, axis=gather_axis)
+    if axis_of(gather_axis, rank) != 0 or axis_of(quantize_axis, rank) != rank - 1 or rank == 1:
+        raise UnsupportedError("bytes must be gathered on the first axis and quantised along the last")
+    # The rows are taken first because they may need padding to whole blocks.
+    data, scales = mg.take(table, indices, axis=0), mg.take(scales, indices, axis=0)
+    zero = _zero_points(None if zeros is None else mg.take(decoded(zeros), indices, axis=0), bits, scales)
+    size, others = _ops.extent(data, -1), [0] * (data.ndim - 1)
+    data = _ops.pad(data, [*others, 0], [*others, _ops.extent(scales, -1) * block_size * bits // 8 - size])
+    rows = mg.nn.dequantize(data, scales, zero, format=f"u{bits}", block_size=block_size, dtype=scales.dtype)
+    return weights.first_columns(rows, size * 8 // bits)
 
 
 @converts("MatMulIntegerToFloat", domain=MICROSOFT)

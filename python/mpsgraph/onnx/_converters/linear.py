@@ -10,15 +10,13 @@ from mpsgraph._frontend.shapes import (
     repeat,
     widen,
 )
-from mpsgraph.onnx._converters.quantization import quantized_product
 from mpsgraph.onnx._importer import Node
 from mpsgraph.onnx._registry import converts
 
 
 @converts("MatMul")
 def matmul(node: Node, a: Tensor, b: Tensor) -> Tensor:
-    quantized = quantized_product(node, a, b, transposed=False)
-    return mg.matmul(a, b) if quantized is None else quantized
+    return mg.matmul(a, b)
 
 
 @converts("Gemm")
@@ -41,13 +39,12 @@ def gemm(
     if alpha != 1 or (c is not None and not is_bias):
         # The product may fit in half precision only once it is scaled and summed.
         a = widen(a)
-    y = quantized_product(node, a, b, transposed=bool(transB))
-    if y is None and is_float(a):
+    if is_float(a):
         if c is not None and is_bias and b.ndim == 2:
             bias = mg.broadcast_to(mg.reshape(c, (-1,)), [_ops.extent(b, 0 if transB else 1)])
             return _ops.linear(a, b, bias, transposed=bool(transB))
         y = _ops.linear(a, b, transposed=bool(transB))
-    elif y is None:
+    else:
         y = mg.matmul(a, mg.matrix_transpose(b) if transB else b)
     y = _scaled(y, alpha)
     if c is not None:

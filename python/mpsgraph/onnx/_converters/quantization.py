@@ -8,15 +8,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from onnx import TensorProto
 
 import mpsgraph as mg
-from mpsgraph import FormatError, Tensor, _ops
+from mpsgraph import FormatError, Tensor, _core, _ops
+from mpsgraph._frontend import weights
 from mpsgraph._frontend.shapes import (
     Extent,
     along,
     axis_of,
+    choice,
     clamp,
     extent_tensor,
     is_float,
@@ -33,7 +34,7 @@ from mpsgraph.onnx._converters.windows import conv, conv_options, padding
 from mpsgraph.onnx._importer import Node
 from mpsgraph.onnx._registry import MICROSOFT, converts
 from mpsgraph.onnx._tensors import dtype_of
-from mpsgraph.onnx._values import NARROW_BITS, Narrow, Quantized
+from mpsgraph.onnx._values import NARROW_BITS, Narrow
 
 _BYTES = (mg.int8, mg.uint8)
 # Sums of this many products of centred bytes are exact in float32.
@@ -42,7 +43,6 @@ _EXACT_DEPTH = 2**24 // 255**2
 # input and result have elements. Small windows take one round, so that the graph needs no loop.
 _BYTES_PER_ROUND = 1 << 20
 _FEW_TAPS = 9
-_BLOCK_SIZES = (128, 64, 32, 16)
 
 
 @dataclass(frozen=True)
@@ -101,6 +101,37 @@ def dequantize(
     return centered * mg.astype(aligned(scale, x, axis, block_size), mg.float32)
 
 
+def _codes(x: Tensor | Narrow) -> weights.Codes | None:
+    """None unless `x` is a constant of integers that fit a byte."""
+    if isinstance(x, Narrow):
+        name = TensorProto.DataType.Name(x.element_type)
+        if isinstance(x, _Rounded) or "INT" not in name:
+            return None
+        return weights.Codes(x.graph.constant(x.packed), x.shape, x.bits, name.startswith("INT"))
+    value = _ops.constant_value(x) if x.dtype in _BYTES else None
+    return None if value is None else weights.Codes(x, value.shape, 8, x.dtype == mg.int8)
+
+
+def dequantize_to(
+    dtype: mg.DType, x: Tensor | Narrow, scale: Tensor, zero_point: Tensor | None, axis: int, block_size: int
+) -> Tensor:
+    """A weight stays packed. An activation is written out, so that it fuses with the ops around it."""
+    codes = _codes(x)
+    if codes is None or not mg.isdtype(dtype, "real floating"):
+        return mg.astype(dequantize(decoded(x), scale, zero_point, axis, block_size), dtype)
+    varying = zero_point if _is_single(scale) else scale
+    blocks = list(codes.shape)
+    if varying is not None and not _is_single(varying):
+        if block_size < 0 or (block_size and varying.ndim != len(blocks)):
+            raise FormatError(f"scales of {list(varying.shape)} are not blocks of {block_size} in {blocks}")
+        if block_size:
+            blocks = [
+                extent if count == 1 else 1 for extent, count in zip(blocks, varying.shape, strict=True)
+            ]
+        blocks[axis_of(axis, len(blocks))] = block_size or 1
+    return weights.dequantized(codes, scale, zero_point, blocks, dtype)
+
+
 def saturated(x: Tensor, zero_point: Tensor | None, dtype: mg.DType) -> Tensor:
     """Rounds values that are already divided by their scale."""
     rounded = mg.round(widen(x))
@@ -147,11 +178,21 @@ def dequantize_linear(
     output_dtype: int = 0,
 ) -> Tensor:
     scale = decoded(scale)
-    y = dequantize(decoded(x), scale, None if zero_point is None else decoded(zero_point), axis, block_size)
-    y = mg.astype(y, dtype_of(output_dtype) if output_dtype else scale.dtype)
-    if not isinstance(x, _Rounded):
-        node.importer.note_quantized(y, Quantized(x, scale, zero_point, axis, block_size))
-    return y
+    zero = None if zero_point is None else decoded(zero_point)
+    dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
+    return dequantize_to(dtype, x, scale, zero, axis, block_size)
+
+
+@converts("DequantizePacked")
+def dequantize_packed(
+    node: Node, x: Tensor, *, format: str, shape: Sequence[int], output_dtype: int = 1
+) -> Tensor:
+    units = {name: unit for name, unit in _core.block_formats().items() if name.startswith("gguf:")}
+    elements, size = choice(units, format, "format")
+    if not shape or shape[-1] % elements:
+        raise FormatError(f"the rows of {list(shape)} are not whole blocks of {elements}")
+    data = mg.reshape(x, (*shape[:-1], shape[-1] // elements * size))
+    return mg.nn.dequantize(data, format=format, dtype=dtype_of(output_dtype))
 
 
 @converts("DynamicQuantizeLinear")
@@ -338,68 +379,3 @@ def quantized_conv(
         sums = sums + along(bias, 1, sums.ndim)
     factor = scalar(x_scale) * aligned(w_scale, sums, 1) / scalar(y_scale)
     return saturated(mg.astype(sums, mg.float32) * factor, scalar(y_zero), y_zero.dtype)
-
-
-def _unsigned_codes(x: Tensor | Narrow) -> tuple[NDArray[np.uint8], int] | None:
-    """A constant's values shifted to start at 0, and their width in bits."""
-    if isinstance(x, Narrow):
-        is_integer = x.element_type in (TensorProto.INT4, TensorProto.UINT4)
-        return (x.codes() ^ np.uint8(8 * _is_signed(x)), 4) if is_integer else None
-    value = _ops.constant_value(x) if x.dtype in _BYTES else None
-    return None if value is None else (value.view(np.uint8) ^ np.uint8(128 if x.dtype == mg.int8 else 0), 8)
-
-
-def _constant(x: Tensor | Narrow) -> NDArray[Any] | None:
-    return x.table[x.codes()] if isinstance(x, Narrow) else _ops.constant_value(x)
-
-
-def _is_signed(x: Tensor | Narrow) -> bool:
-    return x.element_type == TensorProto.INT4 if isinstance(x, Narrow) else x.dtype == mg.int8
-
-
-def _blockwise_product(x: Tensor, weight: Quantized, transposed: bool) -> Tensor | None:
-    """`x` times a constant weight, repacked into the constants that `quantized_linear`'s kernels want."""
-    unsigned = _unsigned_codes(weight.values)
-    block = next((size for size in _BLOCK_SIZES if weight.block_size % size == 0), None)
-    scale, zero = (
-        _constant(weight.scale),
-        np.zeros(()) if weight.zero_point is None else _constant(weight.zero_point),
-    )
-    if unsigned is None or block is None or scale is None or zero is None or 0 in unsigned[0].shape:
-        return None
-    codes, bits = unsigned[0] if transposed else unsigned[0].T, unsigned[1]
-    columns, depth = codes.shape
-    blocks = -(-depth // block)
-    codes = np.pad(codes, ((0, 0), (0, blocks * block - depth))).reshape(columns, blocks, block)
-    packed = codes if bits == 8 else codes[..., ::2] | codes[..., 1::2] << 4
-
-    def per_block(parameter: NDArray[Any]) -> Tensor:
-        if weight.block_size and parameter.size > 1:
-            parameter = (parameter if transposed else parameter.T)[
-                :, np.arange(blocks) * block // weight.block_size
-            ]
-        else:
-            parameter = np.broadcast_to(parameter.reshape(-1, 1), (columns, blocks))
-        return x.graph.constant(parameter, x.dtype)
-
-    shift = 1 << bits - 1 if _is_signed(weight.values) else 0
-    operands = [x, x.graph.constant(packed), per_block(scale), per_block(zero.astype(np.float32) + shift)]
-    return _ops.primitive("quantized_linear", operands, bits=bits, block_size=block)
-
-
-def quantized_product(node: Node, x: Tensor, weight: Tensor, transposed: bool) -> Tensor | None:
-    """`x` times a matrix that comes from DequantizeLinear, without expanding it. None for any other."""
-    right = node.importer.quantized_source(weight)
-    if right is None or weight.ndim != 2:
-        return None
-    along_depth = not _is_single(right.scale) and axis_of(right.axis, 2) == int(transposed)
-    if along_depth != bool(right.block_size):
-        return None
-    left = node.importer.quantized_source(x)
-    if left is not None and _is_single(left.scale) and not right.block_size:
-        operands: list[Any] = [left.values, right.values, left.zero_point, right.zero_point]
-        if all(value is None or (isinstance(value, Tensor) and value.dtype in _BYTES) for value in operands):
-            operands[1] = mg.matrix_transpose(operands[1]) if transposed else operands[1]
-            scale = widen(scalar(left.scale)) * widen(per_column(right.scale))
-            return mg.astype(mg.astype(integer_matmul(node, *operands), mg.float32) * scale, x.dtype)
-    return _blockwise_product(x, right, transposed)
