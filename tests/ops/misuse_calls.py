@@ -4,9 +4,11 @@ import asyncio
 import dataclasses
 import functools
 import operator
+import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -14,6 +16,7 @@ import onnx
 import mpsgraph as mg
 import mpsgraph.onnx as ort
 from mpsgraph import coreml
+from mpsgraph.onnx._runtime import providers
 
 MIL = """program(1.3) {
   func main<ios18>(tensor<fp32, [?, 4]> x) {
@@ -260,6 +263,76 @@ def importing_calls(graph, device):
     ]
 
 
+def install_for_a_moment(*arguments, **options):
+    with (
+        mock.patch.dict(sys.modules, onnxruntime=None),
+        mock.patch.object(sys, "meta_path", [*sys.meta_path]),
+        mock.patch.object(providers, "installation"),
+    ):
+        ort.install(*arguments, **options)
+
+
+install_for_a_moment.__func__ = ort.install  # what the sweep counts it as
+
+
+def session_calls(graph, device):
+    model = onnx.parser.parse_model(ONNX.replace("float[] scale", "float scale")).SerializeToString()
+    session, options, run_options = (
+        ort.InferenceSession(model, None, [device]),
+        ort.SessionOptions(),
+        ort.RunOptions(),
+    )
+    run_options.add_run_config_entry("key", "value")
+    make, binding, x = ort.OrtValue, session.io_binding(), small_feeds()["x"]
+    y = np.empty_like(x)
+    values = {"x": make.ortvalue_from_numpy(x), "scale": make.ortvalue_from_numpy(np.array(2, np.float32))}
+    for name, value in values.items():
+        binding.bind_ortvalue_input(name, value)
+    binding.bind_output("y")
+
+    def run_bound(_):
+        session.run_with_iobinding(binding)
+        return binding.copy_outputs_to_cpu(), y
+
+    def run_with_options(_):
+        return ort.InferenceSession(model, options, [device]).run(None, values)
+
+    # A wrong address, type or shape is the caller's broken promise.
+    def at(array):
+        return {"element_type": np.float32, "shape": array.shape, "buffer_ptr": array.ctypes.data}
+
+    return [
+        use(install_for_a_moment, device, fallback=False, precision="float16"),
+        use(session.set_providers, [device], [{}]),
+        use(session.run_with_ort_values, ["y"], values, run_options),
+        use(session.run_async, ["y"], values, lambda *outcome: None, None, run_options),
+        use(session.run_with_iobinding, binding, run_options),
+        use(ort.IOBinding, session),
+        use(binding.bind_cpu_input, "x", x).then(run_bound),
+        use(binding.bind_ortvalue_input, "x", values["x"]).then(run_bound),
+        use(binding.bind_ortvalue_output, "y", make.ortvalue_from_numpy(y)).then(run_bound),
+        use(partial(binding.bind_input, **at(x)), "x", "cpu", 0).then(run_bound),
+        use(partial(binding.bind_output, **at(y)), "y", "cpu", 0).then(run_bound),
+        use(make, mg.TensorData(x), "cpu"),
+        use(make.ortvalue_from_numpy, x, "cpu", 0),
+        use(make.ortvalue_from_numpy_with_onnx_type, x, onnx.TensorProto.INT32),
+        use(make.ortvalue_from_shape_and_type, (2, 3), np.float32, "cpu", 0),
+        use(make.from_dlpack, x),
+        use(values["x"].update_inplace, 2 * x),
+        use(options.add_free_dimension_override_by_name, "n", 3).then(run_with_options),
+        use(options.add_free_dimension_override_by_denotation, "DATA_BATCH", 3).then(run_with_options),
+        use(options.add_initializer, "bias", values["scale"]).then(run_with_options),
+        use(options.add_external_initializers, ["bias"], [values["scale"]]).then(run_with_options),
+        use(options.add_external_initializers_from_files_in_memory, ["w"], [b"ab"], [2]).then(
+            run_with_options
+        ),
+        use(options.register_custom_ops_library, "custom.so"),
+        use(run_options.add_run_config_entry, "key", "value"),
+        use(run_options.get_run_config_entry, "key"),
+        use(ort.set_default_logger_severity, 3),
+    ]
+
+
 def builder_calls(graph, device):
     """Apart from the rest, so that a short sweep seldom waits for coremltools to be imported."""
     return [use(coreml.from_program, mil_program(), function="main")]
@@ -272,6 +345,7 @@ AREAS = {
     running_calls: 80,
     metal_calls: 40,
     importing_calls: 60,
+    session_calls: 40,
     builder_calls: 1,
 }
 

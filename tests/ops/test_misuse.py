@@ -25,6 +25,19 @@ WITHOUT_ARGUMENTS = {
     "TensorData.tolist", "default_device", "devices", "get_available_providers", "get_device", "stats",
     "trim",
 }  # fmt: skip
+# The same in ONNX Runtime's interface, with those that ignore their arguments.
+WITHOUT_ARGUMENTS |= {
+    "IOBinding.clear_binding_inputs", "IOBinding.clear_binding_outputs", "IOBinding.copy_outputs_to_cpu",
+    "IOBinding.get_outputs", "IOBinding.synchronize_inputs", "IOBinding.synchronize_outputs",
+    "InferenceSession.disable_fallback", "InferenceSession.enable_fallback", "InferenceSession.end_profiling",
+    "InferenceSession.get_profiling_start_time_ns", "InferenceSession.get_provider_options",
+    "InferenceSession.io_binding", "OrtValue.data_ptr", "OrtValue.data_type", "OrtValue.device_name",
+    "OrtValue.element_type", "OrtValue.has_value", "OrtValue.is_sparse_tensor", "OrtValue.is_tensor",
+    "OrtValue.is_tensor_sequence", "OrtValue.numpy", "OrtValue.shape", "OrtValue.tensor_size_in_bytes",
+    "RunOptions", "SessionOptions.has_providers", "disable_telemetry_events", "enable_telemetry_events",
+    "get_all_providers", "get_build_info", "get_version_string", "preload_dlls",
+    "set_default_logger_verbosity", "set_global_thread_pool_sizes", "set_seed", "ModelMetadata", "NodeArg",
+}  # fmt: skip
 MADE_BY_THE_LIBRARY = {"Backend", "BackendRep", "CommandBuffer", "ComputeEncoder", "DType", "Handle"}
 
 

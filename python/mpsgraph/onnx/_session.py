@@ -1,15 +1,15 @@
-"""The part of ONNX Runtime's Python interface that inference scripts use."""
+"""ONNX Runtime's `InferenceSession`."""
 
 from __future__ import annotations
 
-import enum
+import copy
 import operator
 import os
 import threading
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import onnx
@@ -17,213 +17,32 @@ from numpy.typing import NDArray
 
 import mpsgraph as mg
 from mpsgraph._files import checked_path
-from mpsgraph._reconverting import compile_model
-from mpsgraph.onnx._load import convert, declared_shape, external_locations, fed_inputs, open_model
-from mpsgraph.onnx._tensors import ELEMENT_TYPES, TensorReader, type_name
-
-_PROVIDERS = {
-    "metal": "MetalExecutionProvider",
-    "cuda": "CUDAExecutionProvider",
-    "cpu": "CPUExecutionProvider",
-}
-_DEVICES = {provider: device for device, provider in _PROVIDERS.items()} | {
-    "CoreMLExecutionProvider": "metal",
-    "TensorrtExecutionProvider": "cuda",
-}
-_MAX_VARIANTS = 16
-
-_T = TypeVar("_T")
-Provider = str | tuple[str, Mapping[str, Any]]
+from mpsgraph.onnx._load import external_locations
+from mpsgraph.onnx._runtime import providers as choosing
+from mpsgraph.onnx._runtime.binding import IOBinding
+from mpsgraph.onnx._runtime.engines import OwnEngine, RealEngine, Targets
+from mpsgraph.onnx._runtime.errors import Fail, joined, translated
+from mpsgraph.onnx._runtime.model import ModelMetadata, NodeArg, read_model, save_copy
+from mpsgraph.onnx._runtime.options import RunOptions, SessionOptions, warn, warn_of_arithmetic
+from mpsgraph.onnx._runtime.providers import Provider, listed
+from mpsgraph.onnx._runtime.trace import Trace
+from mpsgraph.onnx._runtime.values import OrtValue, plain
+from mpsgraph.onnx._tensors import TensorReader
+from mpsgraph.onnx._wire import OWN_BYTES
 
 
-class GraphOptimizationLevel(enum.IntEnum):
-    """ONNX Runtime's levels. They have no effect: compiling always optimises."""
-
-    ORT_DISABLE_ALL = 0
-    ORT_ENABLE_BASIC = 1
-    ORT_ENABLE_EXTENDED = 2
-    ORT_ENABLE_LAYOUT = 3
-    ORT_ENABLE_ALL = 99
-
-
-class ExecutionMode(enum.IntEnum):
-    """ONNX Runtime's modes. They have no effect."""
-
-    ORT_SEQUENTIAL = 0
-    ORT_PARALLEL = 1
-
-
-class SessionOptions:
-    """Only `intra_op_num_threads` has an effect; the others tune ONNX Runtime's internals."""
-
-    def __init__(self) -> None:
-        self.intra_op_num_threads = 0
-        self.inter_op_num_threads = 0
-        self.graph_optimization_level = GraphOptimizationLevel.ORT_ENABLE_ALL
-        self.execution_mode = ExecutionMode.ORT_SEQUENTIAL
-        self.enable_cpu_mem_arena = True
-        self.enable_mem_pattern = True
-        self.log_severity_level = 2
-        self._entries: dict[str, str] = {}
-
-    def add_session_config_entry(self, key: str, value: str) -> None:
-        """Stores a setting, which has no effect."""
-        self._entries[key] = value
-
-    def get_session_config_entry(self, key: str) -> str:
-        """The setting that was stored under a key."""
-        if key not in self._entries:
-            raise mg.Error(f"there is no session config entry {key!r}")
-        return self._entries[key]
-
-
-@dataclass(frozen=True)
-class NodeArg:
-    """An input or an output. Its `type` is spelt as in ONNX Runtime, such as `tensor(float)`."""
-
-    name: str
-    type: str
-    shape: list[int | str | None]
-
-
-@dataclass(frozen=True)
-class ModelMetadata:
-    """What a model's file says about itself."""
-
-    producer_name: str
-    graph_name: str
-    graph_description: str
-    domain: str
-    description: str
-    version: int
-    custom_metadata_map: dict[str, str]
-
-
-def _kind(device: mg.Device) -> str:
-    return device.name.partition(":")[0]
-
-
-def get_available_providers() -> list[str]:
-    """One provider name for each kind of device on this machine, best first."""
-    return list(dict.fromkeys(_PROVIDERS[_kind(device)] for device in mg.devices()))
-
-
-def get_device() -> str:
-    """The kind of the default device: `CPU` or `GPU`."""
-    return "CPU" if _kind(mg.default_device()) == "cpu" else "GPU"
-
-
-def _listed(values: Sequence[_T] | None, role: str) -> list[_T]:
-    if isinstance(values, str) or not isinstance(values, Iterable | None):
-        raise mg.DTypeError(f"{role} must be a list, not {type(values).__name__}")
-    return [] if values is None else list(values)
-
-
-def _is_present(kind: str) -> bool:
-    """Looks for this kind alone: looking for a GPU starts its driver, which a forked child cannot use."""
-    try:
-        mg.Device(kind)
-    except mg.DeviceError:
-        return False
-    return True
-
-
-def _choose_device(
-    providers: Sequence[Provider] | None, provider_options: Sequence[Mapping[str, Any]] | None
-) -> mg.Device:
-    providers, settings = _listed(providers, "providers"), _listed(provider_options, "provider_options")
-    if not providers:
-        return mg.default_device()
-    if settings and len(settings) != len(providers):
-        raise mg.ShapeError(f"there are {len(providers)} providers, but options for {len(settings)}")
-    for provider, given in zip(providers, settings or [{}] * len(providers), strict=True):
-        match (provider, given) if isinstance(provider, str) else provider:
-            case [str(name), Mapping() as options]:
-                if (kind := _DEVICES.get(name, name)) in _PROVIDERS and _is_present(kind):
-                    return mg.Device(f"{kind}:{options.get('device_id', 0)}")
-            case _:
-                raise mg.DTypeError(f"a provider is a name with a dict of options, unlike {provider!r}")
-    raise mg.DeviceError(f"none of the providers {providers} is here; try {get_available_providers()}")
-
-
-def _rank(name: str, value: Any) -> int:
-    try:
-        return np.ndim(value)
-    except ValueError as error:
-        raise mg.ShapeError(f"input {name!r} is not a rectangular array: {error}") from None
-
-
-def _node_arg(value: onnx.ValueInfoProto) -> NodeArg:
-    return NodeArg(
-        value.name, f"tensor({type_name(value.type.tensor_type.elem_type)})", declared_shape(value) or []
-    )
-
-
-class Runner:
-    """Runs a model as ONNX runtimes do, where a graph alone cannot.
-
-    An input that declares no rank takes it from the feed, a scalar may be fed as one element of any rank, a
-    feed may replace an initialiser that is listed as an input, and dimensions of one name may differ. Each
-    such variant is converted when it is first fed.
-    """
-
-    def __init__(self, model: onnx.ModelProto, reader: TensorReader, **options: Any) -> None:
-        if not isinstance(model, onnx.ModelProto):
-            raise mg.DTypeError(f"expected an onnx.ModelProto, not {type(model).__name__}")
-        self.model = model
-        self.inputs = fed_inputs(model.graph)
-        reader.open_files(external_locations(model))
-        self._reader = reader
-        self._options = options
-        self._rankless = [
-            value.name
-            for value in self.inputs
-            if value.type.HasField("tensor_type") and declared_shape(value) is None
-        ]
-        self._dims = {value.name: declared_shape(value) or [] for value in self.inputs}
-        self._scalars = [value.name for value in self.inputs if declared_shape(value) == []]
-        required = {value.name for value in self.inputs}
-        self.overridable = [value for value in model.graph.input if value.name not in required]
-        self._open_names = self._rankless + [value.name for value in self.overridable]
-        self._variants: dict[tuple[tuple[str, int], ...], mg.Executable] = {}
-        self._lock = threading.Lock()
-        self.plain = None if self._rankless else self._compile({})
-
-    def run(self, feeds: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
-        if not isinstance(feeds, Mapping):
-            raise mg.DTypeError(f"feeds must be a dict from names to arrays, not {type(feeds).__name__}")
-        ranks = {name: _rank(name, feeds[name]) for name in self._open_names if name in feeds}
-        if missing := [name for name in self._rankless if name not in feeds]:
-            raise mg.ShapeError(f"missing inputs {missing}")
-        ranks |= {name: rank for name in self._scalars if (rank := _rank(name, feeds.get(name)))}
-        if self._names_conflict(feeds):
-            ranks |= {name: _rank(name, feeds[name]) for name in self._dims if name in feeds}
-        executable = self._variant(ranks) if ranks or self.plain is None else self.plain
-        return {name: np.asarray(result) for name, result in executable.run(feeds).items()}
-
-    def _names_conflict(self, feeds: Mapping[str, Any]) -> bool:
-        extents: dict[str, int] = {}
-        for name, dims in self._dims.items():
-            for dim, extent in zip(dims, getattr(feeds.get(name), "shape", ()), strict=False):
-                if isinstance(dim, str) and extents.setdefault(dim, extent) != extent:
-                    return True
-        return False
-
-    def _compile(self, ranks: Mapping[str, int]) -> mg.Executable:
-        return compile_model(convert(self.model, self._reader, ranks), **self._options)
-
-    def _variant(self, ranks: Mapping[str, int]) -> mg.Executable:
-        key = tuple(ranks.items())
-        with self._lock:
-            if key not in self._variants:
-                if len(self._variants) == _MAX_VARIANTS:
-                    del self._variants[next(iter(self._variants))]
-                self._variants[key] = self._compile(ranks)
-            return self._variants[key]
+def _check_not_terminated(options: RunOptions | None) -> None:
+    if options is not None and options.terminate:
+        # Applications look for these words.
+        raise Fail("Exiting due to terminate flag being set to true.") from None
 
 
 class InferenceSession:
-    """Runs a model on the first of `providers` that this machine has, or on the default device."""
+    """Runs a model on the first of `providers` that this machine has, or on the default device.
+
+    After `install`, it runs on the device that was given there. Other keyword arguments, such as
+    `disabled_optimizers`, tune ONNX Runtime and have no effect.
+    """
 
     def __init__(
         self,
@@ -231,64 +50,222 @@ class InferenceSession:
         sess_options: SessionOptions | None = None,
         providers: Sequence[Provider] | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
+        **kwargs: Any,
     ) -> None:
         if not isinstance(sess_options, SessionOptions | None):
             raise mg.DTypeError(f"sess_options must be a SessionOptions, not {type(sess_options).__name__}")
-        self._options = sess_options or SessionOptions()
-        self._device = _choose_device(providers, provider_options)
-        source = path_or_bytes if isinstance(path_or_bytes, bytes) else Path(checked_path(path_or_bytes))
-        # Scripts save over the file that they loaded, which would change mapped weights or end the process.
-        model, reader = open_model(source, mmap=False)
-        threads = operator.index(self._options.intra_op_num_threads) or None
-        self._runner = Runner(model, reader, device=self._device, threads=threads)
+        if not isinstance(path_or_bytes, str | os.PathLike | bytes):
+            raise mg.DTypeError(f"a session takes a path or bytes, not {type(path_or_bytes).__name__}")
+        if ours := sorted(kwargs.keys() & {"device", "precision", "threads"}):
+            raise mg.DTypeError(f"a session has no option {ours[0]!r}; give it to mpsgraph.onnx.install")
+        options = self._sess_options = sess_options or SessionOptions()
+        # Libraries read these two, though ONNX Runtime calls them private.
+        self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
+        self._model_path = None if isinstance(path_or_bytes, bytes) else checked_path(path_or_bytes)
+        self._trace = Trace(options.profile_file_prefix) if options.enable_profiling else None
+        self._installation = choosing.installation
+        self._opened: tuple[onnx.ModelProto, TensorReader] | None = None
+        self._engine: OwnEngine | RealEngine
+        self._falling_back = threading.Lock()
+        # By process, because a forked child has none of its parent's threads.
+        self._queues: dict[int, Any] = {}
+        self.set_providers(providers, provider_options)
+        if isinstance(self._engine, OwnEngine) and self._opened:
+            warn_of_arithmetic(options._entries)
+            for library in options._libraries:
+                warn(f"mpsgraph does not load {library}, and runs its own operators")
+            if options.optimized_model_filepath:
+                save_copy(*self._opened, options)
+
+    def set_providers(
+        self,
+        providers: Sequence[Provider] | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+    ) -> None:
+        """Compiles the model again for other providers."""
+        try:
+            requested = choosing.requested(providers, provider_options)
+            device = choosing.choose_device(requested)
+            for settings in requested.values():
+                warn_of_arithmetic(settings)
+            if isinstance(getattr(self, "_engine", None), RealEngine):
+                return
+            threads = max(operator.index(self._sess_options.intra_op_num_threads), 0) or None
+            options = {"threads": threads, **(self._installation.options if self._installation else {})}
+            try:
+                self._opened = self._opened or read_model(self._source(), self._sess_options)
+                self._engine = OwnEngine(*self._opened, device, **options)
+            except (mg.UnsupportedError, mg.FormatError) as refusal:
+                self._fall_back(refusal)
+        except mg.Error as error:
+            raise translated(error) from None
+
+    def _source(self) -> Path | bytes:
+        return Path(self._model_path) if self._model_path else self._model_bytes or b""
+
+    def _fall_back(self, refusal: mg.Error) -> None:
+        """Raises the refusal, unless ONNX Runtime may take over and does."""
+        if not (self._installation and self._installation.fallback):
+            raise refusal
+        with self._falling_back:
+            if isinstance(getattr(self, "_engine", None), RealEngine):
+                return
+            source = self._source()
+            if self._opened and not external_locations(self._opened[0]):
+                source = bytes(self._opened[1].files[OWN_BYTES])  # the file may have changed since
+            try:
+                self._engine = RealEngine(source, self._sess_options)
+            except mg.Error as error:
+                failure = copy.copy(refusal)
+                failure.args = (f"{refusal}\nFalling back failed too: {error}",)
+                raise failure from None
+            self._opened = None
+        warn(f"{self._model_path or 'a model'} runs on ONNX Runtime, because mpsgraph refused it: {refusal}")
+
+    def _names(self, output_names: Sequence[str] | None) -> list[str]:
+        known = self._engine.output_names
+        wanted = [output_names] if isinstance(output_names, str) else listed(output_names, "output_names")
+        if unknown := [name for name in wanted if not isinstance(name, str) or name not in known]:
+            raise translated(mg.ShapeError(f"unknown outputs {unknown}; the model has {known}"))
+        return wanted or known
+
+    def _run(
+        self, names: list[str], feeds: Mapping[str, Any], options: Any, out: Targets | None = None
+    ) -> dict[str, Any]:
+        if not isinstance(feeds, Mapping):
+            raise translated(mg.DTypeError(f"feeds must be a dict of arrays, not {type(feeds).__name__}"))
+        feeds = {name: plain(value) for name, value in feeds.items()}
+        # A program that changed only some of its imports may pass the real package's options.
+        options = options if hasattr(options, "terminate") else None
+        _check_not_terminated(options)
+        start = time.time_ns()
+        try:
+            try:
+                results = self._engine.run(names, feeds, out, options)
+            except mg.UnsupportedError as refusal:
+                # A model whose inputs declare no rank is converted only now.
+                self._fall_back(refusal)
+                results = self._engine.run(names, feeds, out, options)
+        except mg.Error as error:
+            _check_not_terminated(options)
+            raise translated(error) from None
+        _check_not_terminated(options)
+        if trace := self._trace:
+            trace.add_run(start)
+        return results
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
     ) -> list[NDArray[Any]]:
-        """Runs the model, and returns a list of arrays: the named outputs, or all of them for None."""
-        known = [value.name for value in self._runner.model.graph.output]
-        wanted = [output_names] if isinstance(output_names, str) else _listed(output_names, "output_names")
-        if unknown := [name for name in wanted if not isinstance(name, str) or name not in known]:
-            raise mg.ShapeError(f"unknown outputs {unknown}; the model has {known}")
-        results = self._runner.run(input_feed)
-        return [results[name] for name in wanted or known]
+        """Runs the model, and returns a list of arrays: the named outputs, or all of them for None.
+
+        Outputs that are not named are not computed.
+        """
+        names = self._names(output_names)
+        results = self._run(names, input_feed, run_options)
+        values = (results[name] for name in names)
+        return [np.asarray(value) if isinstance(value, mg.TensorData) else value for value in values]
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        """`run`, with an `OrtValue` for each input and each result."""
+        names = self._names(output_names)
+        results = self._run(names, input_dict_ort_values, run_options)
+        return [OrtValue(mg.TensorData(results[name]).to("cpu")) for name in names]
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[NDArray[Any]], Any, str], object],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Runs in the background, then calls `callback(results, user_data, error)` on another thread.
+
+        `error` is a message, which is empty if the run succeeded. The arrays are borrowed until then.
+        """
+        from mpsgraph._queue import RunQueue
+
+        if not callable(callback) or not isinstance(input_feed, Mapping):
+            raise mg.DTypeError("run_async takes a dict of arrays, and a function to call with the results")
+        names, feeds = None if output_names is None else copy.copy(output_names), dict(input_feed)
+        if missing := [value.name for value in self.get_inputs() if value.name not in feeds]:
+            raise translated(mg.ShapeError(f"missing inputs {missing}"))
+
+        def work() -> tuple[list[NDArray[Any]], Any, str]:
+            try:
+                return self.run(names, feeds, run_options), user_data, ""
+            except Exception as error:  # the caller waits for the callback, whatever happens
+                return [], user_data, str(error) or type(error).__name__
+
+        queue = self._queues.setdefault(os.getpid(), RunQueue(max_in_flight=2))
+        # This logs what the callback raises.
+        queue.submit(work, lambda outcome: callback(*outcome)).add_done_callback(lambda done: done.result())
+
+    def io_binding(self) -> IOBinding:
+        """A new `IOBinding` for this session."""
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        """Runs on the bound inputs, and computes the bound outputs."""
+        if not isinstance(iobinding, IOBinding):
+            raise mg.DTypeError(f"expected an IOBinding, not {type(iobinding).__name__}")
+        try:
+            if not iobinding._outputs:
+                raise mg.ShapeError("no output is bound")
+            names = self._names(list(iobinding._outputs))
+            iobinding._keep(self._run(names, iobinding._inputs, run_options, iobinding._targets() or None))
+        except mg.Error as error:
+            # On this path ONNX Runtime raises Python's own class.
+            kinds = getattr(error, "kinds", (type(error),))
+            if isinstance(error, RuntimeError):
+                raise
+            raise joined(str(error), *kinds, RuntimeError) from None
 
     def get_inputs(self) -> list[NodeArg]:
         """A `NodeArg` for each input that must be fed."""
-        return [_node_arg(value) for value in self._runner.inputs]
+        return self._engine.inputs()
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """A `NodeArg` for each initialiser that a feed may replace."""
-        return [_node_arg(value) for value in self._runner.overridable]
+        return self._engine.overridable()
 
     def get_outputs(self) -> list[NodeArg]:
         """A `NodeArg` for each output."""
-        return [_node_arg(self._with_type(value)) for value in self._runner.model.graph.output]
+        return self._engine.outputs()
 
     def get_providers(self) -> list[str]:
-        """A list of the one provider that runs the model."""
-        return [_PROVIDERS[_kind(self._device)]]
+        """A list of the one provider that runs the model. After `install`, the CPU's comes before CUDA's."""
+        return list(self._engine.providers)
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        """The options in effect for each of `get_providers()`."""
+        return copy.deepcopy(self._engine.providers)
 
     def get_session_options(self) -> SessionOptions:
         """The options that the session was made with."""
-        return self._options
+        return self._sess_options
 
     def get_modelmeta(self) -> ModelMetadata:
         """The model's `ModelMetadata`."""
-        model = self._runner.model
-        return ModelMetadata(
-            producer_name=model.producer_name,
-            graph_name=model.graph.name,
-            graph_description=model.graph.doc_string,
-            domain=model.domain,
-            description=model.doc_string,
-            version=model.model_version,
-            custom_metadata_map={entry.key: entry.value for entry in model.metadata_props},
-        )
+        return self._engine.metadata()
 
-    def _with_type(self, output: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
-        """The output as declared, or as inferred where the file gives no shape."""
-        if declared_shape(output) is not None or self._runner.plain is None:
-            return output
-        inferred = self._runner.plain.outputs[output.name]
-        return onnx.helper.make_tensor_value_info(output.name, ELEMENT_TYPES[inferred.dtype], inferred.shape)
+    def disable_fallback(self) -> None:
+        """Has no effect: a session never moves to another provider when its device fails."""
+
+    def enable_fallback(self) -> None:
+        """Has no effect: a session never moves to another provider when its device fails."""
+
+    def end_profiling(self) -> str:
+        """Writes the time of each run as JSON, and returns its path: "" without `enable_profiling`."""
+        trace, self._trace = self._trace, None
+        return trace.save() if trace else ""
+
+    def get_profiling_start_time_ns(self) -> int:
+        """When profiling began, in nanoseconds since the epoch, or 0."""
+        return self._trace.start_ns if self._trace else 0

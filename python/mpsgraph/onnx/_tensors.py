@@ -69,6 +69,11 @@ class TensorReader:
     def __setstate__(self, files: dict[str, bytes]) -> None:
         self._files = {location: memoryview(mg.Buffer.wrap(data)) for location, data in files.items()}
 
+    @property
+    def files(self) -> dict[str, memoryview]:
+        """The bytes of each location that is open. One that is added here is not looked for on disk."""
+        return self._files
+
     def open_files(self, locations: Iterable[str]) -> None:
         """Opens them now, as they may be gone or changed when a later conversion needs them."""
         for location in locations:

@@ -11,7 +11,7 @@ from onnx.backend import base
 
 import mpsgraph as mg
 from mpsgraph.onnx._importer import NEWEST_OPSET
-from mpsgraph.onnx._session import Runner
+from mpsgraph.onnx._runner import Runner
 from mpsgraph.onnx._tensors import TensorReader
 
 __all__ = ["Backend", "BackendRep", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]

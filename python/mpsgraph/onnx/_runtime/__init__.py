@@ -1,0 +1,1 @@
+"""What stands around `InferenceSession` in ONNX Runtime's Python interface."""
