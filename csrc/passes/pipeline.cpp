@@ -4,9 +4,9 @@
 
 #include "base/error.h"
 #include "ir/decompose.h"
+#include "passes/attention/mask_ranges.h"
 #include "passes/fuse.h"
 #include "passes/fuse_quantized.h"
-#include "passes/mask_ranges.h"
 #include "passes/precision.h"
 #include "passes/simplify.h"
 

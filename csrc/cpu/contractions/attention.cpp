@@ -4,7 +4,7 @@
 #include "cpu/element_functions.h"
 #include "cpu/steps/steps.h"
 #include "ir/safeguards.h"
-#include "passes/nan_repair.h"
+#include "passes/attention/nan_repair.h"
 
 namespace mg::cpu {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "cuda/planner.h"
 #include "ir/safeguards.h"
-#include "passes/nan_repair.h"
+#include "passes/attention/nan_repair.h"
 
 namespace mg::cuda {
 namespace {

@@ -1,4 +1,4 @@
-#include "passes/nan_repair.h"
+#include "passes/attention/nan_repair.h"
 
 namespace mg {
 namespace {

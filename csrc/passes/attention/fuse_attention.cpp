@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "passes/fuse.h"
-#include "passes/nan_repair.h"
+#include "passes/attention/nan_repair.h"
 
 namespace mg {
 namespace {

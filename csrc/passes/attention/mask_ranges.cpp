@@ -1,4 +1,4 @@
-#include "passes/mask_ranges.h"
+#include "passes/attention/mask_ranges.h"
 
 #include <algorithm>
 #include <cmath>
@@ -7,7 +7,7 @@
 #include "ir/ops/ops.h"
 #include "ir/safeguards.h"
 #include "passes/constant_value.h"
-#include "passes/mask_formula.h"
+#include "passes/attention/mask_formula.h"
 #include "passes/precision.h"
 #include "passes/simplify.h"
 

@@ -1,4 +1,4 @@
-#include "passes/mask_formula.h"
+#include "passes/attention/mask_formula.h"
 
 #include <algorithm>
 #include <cmath>
