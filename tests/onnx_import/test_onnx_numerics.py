@@ -7,7 +7,9 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper
-from onnx_models import MICROSOFT, declare, floats, ints, make_model, run
+from onnx_models import MICROSOFT, declare, floats, ints, make_model, parse, run
+
+import mpsgraph as mg
 
 F16, F32, I32 = np.float16, np.float32, np.int32
 
@@ -105,6 +107,43 @@ def test_an_exported_atan2_agrees_with_pytorch(device, dtype):
     torch.onnx.export(Phase(), example, file, input_names=["y", "x"], dynamo=False)
     (angle,) = run(onnx.load_from_string(file.getvalue()), {"y": y, "x": x}, device)
     np.testing.assert_allclose(angle, Phase()(*example).numpy(), 2 * np.finfo(dtype).eps, strict=True)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+def test_an_exported_atan2_of_a_constant_agrees_with_pytorch(device):
+    import torch
+
+    class Phase(torch.nn.Module):
+        def forward(self, y):
+            return torch.atan2(y, torch.tensor([-1.0, -1, 0, 2])), torch.atan2(torch.zeros(4), y)
+
+    y, file = torch.tensor([0.0, -3, 0, 1]), io.BytesIO()
+    torch.onnx.export(Phase(), (y,), file, input_names=["y"], dynamo=False)
+    angles = run(onnx.load_from_string(file.getvalue()), {"y": y.numpy()}, device)
+    np.testing.assert_allclose(angles, Phase()(y), 1e-6)
+
+
+def test_the_real_terms_of_a_transform_have_no_phase_error(device):
+    # The length has a large prime factor, so no table of exact zeros makes these terms.
+    x = floats(8, 2 * 521, 1)
+    (y,) = run_node(device, "DFT", x, onesided=1)
+    expected = np.angle(np.fft.rfft(x[..., 0].astype(float))[:, [0, -1]])
+    np.testing.assert_allclose(np.arctan2(y[:, [0, -1], 1], y[:, [0, -1], 0]), expected, 1e-6)
+
+
+def test_the_statistics_of_huge_values_are_in_range(device):
+    x, one, zero = floats(1, 2, 9) * F32(1e25), F32([1, 1]), F32([0, 0])
+    y, *_ = run_node(device, "BatchNormalization", x, one, zero, zero, one, outputs=3, training_mode=1)
+    np.testing.assert_allclose(y, standardized(x.astype(float), -1), atol=1e-5)
+    *_, inverse = run_node(device, "LayerNormalization", x, np.ones(9, F32), outputs=3)
+    np.testing.assert_allclose(inverse, 1 / x.astype(float).std(-1, keepdims=True), 1e-5)
+
+
+def test_a_mean_of_tensors_stays_in_range_under_precision(device):
+    model = parse("""main (float[1, 2] x) => (y) <float[2, 2] w = {1, 0, 0, 1}> {
+        h = MatMul(x, w)  y = Mean(h, h, h) }""")
+    x = F32([[49152, -3]])
+    np.testing.assert_allclose(mg.compile(model, device=device, precision="float16")(x)["y"], x, 1e-3)
 
 
 def with_unused_rows(cache, lengths, garbage):

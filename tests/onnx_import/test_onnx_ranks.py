@@ -201,7 +201,8 @@ def test_slices_by_a_loop_counter(device):
 
 
 SQUEEZE_IF_ONE = """rows = Shape <end = 1> (part)  single = Equal(rows, one)  s = If(single) <
-    then_branch = t () => (a) { a = Squeeze(part, zero) }, else_branch = e () => (b) { b = Identity(part) }>"""
+    then_branch = t () => (a) { a = Squeeze(part, zero) },
+    else_branch = e () => (b) { b = Identity(part) }>"""
 
 
 @pytest.mark.parametrize(
@@ -227,7 +228,8 @@ def test_a_rank_may_change_inside_the_body_of_a_loop(check, squeeze):
 
 @pytest.mark.parametrize("stop", ["d = Identity(c)", "d = Less(i, two)"])
 def test_a_total_takes_its_rank_from_the_first_trip(check, stop):
-    model = f"""main (float[5, 3] x, int64 n) => (y, z) <bool go = {{1}}, float none = {{0}}, int64 two = {{2}}> {{
+    model = f"""main (float[5, 3] x, int64 n) => (y, z)
+        <bool go = {{1}}, float none = {{0}}, int64 two = {{2}}> {{
         y, z = Loop(n, go, none) <body = step (int64 i, bool c, total) => (bool d, more, float[3] row) {{
             {stop}  row = Gather(x, i)  more = Add(total, row) }}>
     }}"""

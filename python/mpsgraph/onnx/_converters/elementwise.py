@@ -6,6 +6,8 @@ import functools
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 import mpsgraph as mg
 from mpsgraph import Tensor, _ops
 from mpsgraph._frontend.shapes import (
@@ -40,6 +42,7 @@ _VARIADIC: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "Min": mg.minimum,
     "Sum": mg.add,
 }
+_COMPARISONS = {"Less": np.less, "Greater": np.greater, "GreaterOrEqual": np.greater_equal}
 
 
 def _elu(x: Tensor, alpha: float) -> Tensor:
@@ -93,7 +96,10 @@ def variadic(node: Node, first: Tensor, *rest: Tensor) -> Tensor:
 
 @converts("Mean")
 def mean(node: Node, first: Tensor, *rest: Tensor) -> Tensor:
-    return mg.astype(functools.reduce(mg.add, map(widen, rest), widen(first)) / (1 + len(rest)), first.dtype)
+    # A power of two keeps the total in range, whatever dtype `precision=` gives it, and changes no digit.
+    scale = 0.5 ** len(rest).bit_length()
+    total = functools.reduce(mg.add, (widen(x) * scale for x in (first, *rest)))
+    return mg.astype(total / ((1 + len(rest)) * scale), first.dtype)
 
 
 def activate(x: Tensor, name: str, **given: float | None) -> Tensor:
@@ -191,6 +197,17 @@ def _is_constant(x: Tensor, number: float) -> bool:
     return value is not None and math.isclose(value, number, rel_tol=1e-3)
 
 
+def _compares_with_zero(node: Node, flags: Tensor, op_type: str, x: Tensor) -> bool:
+    """Whether the flags come from this comparison of x with 0, which an exporter folds for a constant x."""
+    if pair := node.importer.operands_of(flags, op_type):
+        return pair[0] is x and _is_constant(pair[1], 0)
+    folded = _ops.constant_value(flags)
+    if folded is None:
+        return False
+    values = _ops.constant_value(x)
+    return values is not None and np.array_equal(folded, _COMPARISONS[op_type](values, 0))
+
+
 def _exported_atan2(node: Node, condition: Tensor, turned: Tensor, angle: Tensor) -> Tensor | None:
     """The atan2 that a Where spells, if it ends `atan(y / x)`, moved half a turn where x is negative.
 
@@ -203,14 +220,12 @@ def _exported_atan2(node: Node, condition: Tensor, turned: Tensor, angle: Tensor
     if not (sides and turns):
         return None
     y, x = sides
-    strictly_above = operands_of(turns[0], "Greater")
-    steps = [
-        (operands_of(condition, "Less"), x, 0.0),
-        (strictly_above or operands_of(turns[0], "GreaterOrEqual"), y, 0.0),
-        (operands_of(turns[1], "Add"), angle, math.pi),
-        (operands_of(turns[2], "Sub"), angle, math.pi),
-    ]
-    if not all(pair and pair[0] is left and _is_constant(pair[1], right) for pair, left, right in steps):
+    strictly_above = _compares_with_zero(node, turns[0], "Greater", y)
+    if not (strictly_above or _compares_with_zero(node, turns[0], "GreaterOrEqual", y)):
+        return None
+    steps = operands_of(turns[1], "Add"), operands_of(turns[2], "Sub")
+    half_turns = all(pair and pair[0] is angle and _is_constant(pair[1], math.pi) for pair in steps)
+    if not (half_turns and _compares_with_zero(node, condition, "Less", x)):
         return None
     # A model that tests `y >= 0` means pi for both zeros.
     return mg.atan2(y if strictly_above else mg.where(y == 0, 0, y), x)

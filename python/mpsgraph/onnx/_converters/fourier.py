@@ -111,7 +111,12 @@ def _by_convolution(x: Complex, length: Extent, outputs: Extent, inverse: bool) 
     )
     spectrum = _factored(_padded(x, size).times(chirp), factors, False)
     y = _factored(spectrum.times(_factored(kernel, factors, False)), factors, True)
-    return y.map(lambda part: part[:, :outputs]).times(chirp.map(lambda part: part[:, :outputs]))
+    y = y.map(lambda part: part[:, :outputs]).times(chirp.map(lambda part: part[:, :outputs]))
+    if x.imaginary is not None:
+        return y
+    # A real signal's first and middle terms are real. Rounding there would turn a phase of pi into -pi.
+    term = graph.arange(outputs)
+    return Complex(y.real, mg.where((term == 0) | (2 * term == length), 0, y.parts()[1]))
 
 
 def fourier(x: Complex, length: Extent, outputs: Extent, inverse: bool) -> Complex:

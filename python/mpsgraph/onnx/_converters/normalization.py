@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 
 import mpsgraph as mg
@@ -10,6 +11,7 @@ from mpsgraph import FormatError, Tensor, _ops
 from mpsgraph._frontend.norms import norm, power_unit
 from mpsgraph._frontend.shapes import (
     axis_of,
+    extent_tensor,
     product,
     static_extent,
     widen,
@@ -57,7 +59,9 @@ def batch_norm(
         mg.astype(old * momentum + new * (1 - momentum), mean.dtype)
         for old, new in zip((center, spread_), seen, strict=True)
     )
-    y = centered * _per_channel(scale / mg.sqrt(seen[1] + epsilon), x) + _per_channel(bias, x)
+    # The deviation may be in range where the variance is not.
+    deviation = mg.hypot(mg.std(centered, axis=axes), math.sqrt(epsilon))
+    y = centered * _per_channel(scale / deviation, x) + _per_channel(bias, x)
     return mg.astype(y, x.dtype), *running
 
 
@@ -142,8 +146,9 @@ def statistics(
 ) -> tuple[Tensor, Tensor]:
     """The mean and the inverse deviation that a norm over the axes from `axis` on saves for training."""
     wide, axes = widen(x), tuple(range(axis_of(axis, x.ndim), x.ndim))
-    squares = mg.square(_centered(wide, axes) if centered else wide)
-    deviation = mg.sqrt(mg.mean(squares, axis=axes, keepdims=True) + epsilon)
+    count = extent_tensor(x.graph, product(_ops.extent(x, axis) for axis in axes), wide.dtype)
+    length = _ops.vector_norm(_centered(wide, axes) if centered else wide, axes, True)
+    deviation = mg.hypot(length / mg.sqrt(count), math.sqrt(epsilon))
     return mg.astype(mg.mean(wide, axis=axes, keepdims=True), dtype), mg.astype(1 / deviation, dtype)
 
 
