@@ -51,10 +51,11 @@ class Decoder {
     std::replace(name_.begin(), name_.end(), ':', '_');
     planner.include(kDialect);
     planner.include(decoder_source(format_, name_));
-    for (const auto& [name, sign, neutral] :
-         {std::tuple{"zero_points", '-', 0.0}, {"scales", '*', 1.0}, {"biases", '+', 0.0}}) {
+    for (const auto& [name, function, neutral] : {std::tuple{"zero_points", "__fsub_rn", 0.0},
+                                                  {"scales", "__fmul_rn", 1.0},
+                                                  {"biases", "__fadd_rn", 0.0}}) {
       if (planner.graph.scalar(node.operand(name)) != neutral)
-        parameters_.emplace_back(sign, dense_view(planner, node.operand(name)));
+        parameters_.emplace_back(function, dense_view(planner, node.operand(name)));
     }
   }
 
@@ -71,11 +72,13 @@ class Decoder {
     kernel.line("const BlockBytes unit = (BlockBytes)", kernel.pointer(data_), " + i / ", span, " * ",
                 format_.bytes_of(span), ';');
     kernel.line("const ui32 first = i % ", span, " / ", width, " * ", width, ';');
-    kernel.line("f32 w[", width, "]; EACH(v, ", width, ") w[v] = ", name_, "_code(unit, first + v) * ", name_,
-                "_scale(unit, first) - ", name_, "_minimum(unit, first);");
-    for (const auto& [sign, view] : parameters_) {
-      kernel.line("EACH(v, ", width, ") w[v] ", sign, "= f32(up(", kernel.pointer(view), '[',
-                  view.rank() == 0 ? "0" : str("i / ", marked_count(block_size_)), "]));");
+    // The intrinsics are never merged into one rounding, so the values are those of the other devices.
+    kernel.line("f32 w[", width, "]; EACH(v, ", width, ") w[v] = __fmul_rn(", name_,
+                "_code(unit, first + v), ", name_, "_scale(unit, first)) - ", name_,
+                "_minimum(unit, first);");
+    for (const auto& [function, view] : parameters_) {
+      kernel.line("EACH(v, ", width, ") w[v] = ", function, "(w[v], f32(up(", kernel.pointer(view), '[',
+                  view.rank() == 0 ? "0" : str("i / ", marked_count(block_size_)), "])));");
     }
   }
 
@@ -84,7 +87,7 @@ class Decoder {
   int64_t block_size_;
   std::string name_;
   View data_;
-  std::vector<std::pair<char, View>> parameters_;
+  std::vector<std::pair<const char*, View>> parameters_;
 };
 
 }  // namespace
