@@ -11,9 +11,12 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from ._core import FormatError
+
+if TYPE_CHECKING:
+    from ._ops import Question
 
 # A damaged model fails whatever the answers are, and must still be refused quickly.
 _MAX_ATTEMPTS = 32
@@ -23,6 +26,13 @@ VARYING = -1
 
 Answers = Mapping[str, int]
 _Graph = TypeVar("_Graph")
+
+
+class VaryingAnswerError(Exception):
+    """Unwinds to the body of a loop, to be converted once for each of the question's two answers."""
+
+    def __init__(self, question: Question) -> None:
+        self.question = question
 
 
 @dataclass

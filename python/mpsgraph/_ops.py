@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ._cases import VARYING, current_case
+from ._cases import VARYING, VaryingAnswerError, current_case
 from ._core import Error
 from ._graph import Graph, build, build_list
 from ._tensor import Axes, DTypeLike, Operand, Shape, Tensor, current_source, imported_node, refusal
@@ -55,13 +55,6 @@ def constant_value(x: Tensor) -> NDArray[Any] | None:
     if array is not None:
         array.flags.writeable = False
     return array
-
-
-class VaryingAnswerError(Exception):
-    """Unwinds to the body of a loop, to be converted once for each of the question's two answers."""
-
-    def __init__(self, question: Question) -> None:
-        self.question = question
 
 
 class Question:

@@ -10,12 +10,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from . import _core
-from ._cases import VARYING, Answers, Case, find_case
+from ._cases import VARYING, Answers, Case, VaryingAnswerError, find_case
 from ._core import FormatError, ShapeError, TensorData, UnsupportedError
 from ._executable import DICT, Executable, Results
 from ._feeds import Feeds
 from ._graph import Graph
-from ._ops import VaryingAnswerError
 
 _MAX_CASES = 16
 _MAX_SIGNATURES = 1024

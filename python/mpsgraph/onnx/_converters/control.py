@@ -10,6 +10,7 @@ from onnx import GraphProto
 
 import mpsgraph as mg
 from mpsgraph import Tensor, UnsupportedError, _ops
+from mpsgraph._cases import VaryingAnswerError
 from mpsgraph._frontend.converting import InvalidNodeError
 from mpsgraph._frontend.shapes import (
     Extent,
@@ -76,7 +77,7 @@ def _run_copies(node: Node, body: GraphProto, arguments: Sequence[Value]) -> lis
     """Converts a body. Where a rank inside it changes during a run, the run picks one of two copies."""
     try:
         return node.run(body, arguments)
-    except _ops.VaryingAnswerError as error:
+    except VaryingAnswerError as error:
         question = error.question
 
     def copy(answer: bool) -> list[Any]:
