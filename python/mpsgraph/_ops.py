@@ -77,6 +77,11 @@ class Question:
         case = self._case
         return case is not None and (self._text in case.answers or self._text in case.given)
 
+    @property
+    def follows_others(self) -> bool:
+        """Whether some rank has been assumed already."""
+        return self._case is not None and bool(self._case.answers)
+
     def offer(self) -> None:
         """Says that the conversion, which is failing, might succeed with an answer to this question."""
         if self._case:

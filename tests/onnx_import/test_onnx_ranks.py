@@ -200,6 +200,13 @@ def test_slices_by_a_loop_counter(device):
     assert_same(results.values(), [x[[3, 0, 1], None], x[[3, 0, 1]]])
 
 
+def test_a_branch_that_is_not_taken_need_not_suit_the_rank(check):
+    model = """main (float[n] x, bool c) => (y) { s = Squeeze(x)  y = If(c) <
+        then_branch = t () => (a) { a = Neg(s) },
+        else_branch = e () => (b) { b = Softmax <axis = 0> (s) }> }"""
+    check(model, {"x": floats(2), "c": np.array(False)}, {"x": floats(1), "c": np.array(True)})
+
+
 SQUEEZE_IF_ONE = """rows = Shape <end = 1> (part)  single = Equal(rows, one)  s = If(single) <
     then_branch = t () => (a) { a = Squeeze(part, zero) },
     else_branch = e () => (b) { b = Identity(part) }>"""

@@ -50,8 +50,8 @@ def if_(
             except _RanksDifferError:
                 pass
             except InvalidNodeError as error:
-                # Shapes that do not fit in a branch are no error until that branch runs.
-                if isinstance(error.__cause__, mg.ShapeError | mg.BoundsError):
+                # Shapes or assumed ranks that do not fit in a branch are no error until that branch runs.
+                if isinstance(error.__cause__, mg.ShapeError | mg.BoundsError) or question.follows_others:
                     question.offer()
                 raise
         taken = question.assume()
