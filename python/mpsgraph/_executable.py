@@ -76,7 +76,12 @@ def _count(name: str, value: Any) -> int:
 
 def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
     for name in options.keys() - _DEFAULT_OPTIONS.keys():
-        raise DTypeError(f"there is no option {name!r}; the options are {', '.join(_DEFAULT_OPTIONS)}")
+        from difflib import get_close_matches
+
+        guess = "".join(
+            f" (did you mean {near!r}?)" for near in get_close_matches(str(name), _DEFAULT_OPTIONS, 1)
+        )
+        raise DTypeError(f"there is no option {name!r}{guess}; the options are {', '.join(_DEFAULT_OPTIONS)}")
     checked = _DEFAULT_OPTIONS | {name: value for name, value in options.items() if value is not None}
     for name in ("threads", "max_specializations", "max_in_flight"):
         if checked[name] is not None:

@@ -19,6 +19,10 @@ _HEAD_SIZE = 4096
 _MAX_LINKS = 40  # Linux follows no more
 _HUB_REPOSITORY_PREFIXES = ("models--", "datasets--", "spaces--")
 _EXPORT_FROM_PYTORCH = "a PyTorch checkpoint, not a graph; export the model with torch.onnx.export"
+_PT2 = (
+    "a program that torch.export saved; convert it with "
+    'torch.onnx.export(torch.export.load(path), f="model.onnx")'
+)
 
 _FOREIGN = [
     (rb"version https://git-lfs", "a Git LFS pointer, not the file itself; fetch that with `git lfs pull`"),
@@ -26,6 +30,7 @@ _FOREIGN = [
         rb"(?i)\s*(<\?xml[^>]*>\s*)?(<!--.*?-->\s*)?<(!doctype\s+html|html|head|body)\b",
         "an HTML page, such as an error or a sign-in page; download the raw file again",
     ),
+    (rb"PK\x03\x04.*(/archive_format|/data/(weights|constants|sample_inputs)/|serialized_exported_)", _PT2),
     (rb"PK\x03\x04.*/(data|constants)\.pkl|\x80[\x02-\x05].{0,9}\x8a\x0al\xfc\x9cF", _EXPORT_FROM_PYTORCH),
     (rb"PK\x03\x04", "a zip archive; unpack it first"),
     (rb"\x80[\x02-\x05]", "a Python pickle, such as a PyTorch checkpoint; export the model to ONNX"),

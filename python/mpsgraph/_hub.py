@@ -1,4 +1,4 @@
-"""Models named by `hf://[TYPE/]OWNER/REPO[@REVISION]/FILE`."""
+"""Models named by `hf://[TYPE/]OWNER/REPO[@REVISION][/FILE]`."""
 
 from __future__ import annotations
 
@@ -17,8 +17,11 @@ from ._files import require_extra
 
 _URL = re.compile(
     r"hf://?(?:(?P<type>model|dataset|space)s/)?(?P<name>[^/@]+/[^/@]+)"
-    r"(?:@(?P<revision>refs/[^/]+/[^/]+|[^/]+))?/(?P<file>.*[^/])/?"
+    r"(?:@(?P<revision>refs/[^/]+/[^/]+|[^/]+))?(?:/(?P<file>.*[^/]))?/?"
 )
+# A model's file, or the folder that is one.
+_MODEL = re.compile(r".*?\.(?:mlpackage|mlmodelc)(?=/)|.*\.(?:onnx|mpsg)$")
+_MAX_LISTED_MODELS = 30
 
 
 def is_hub_url(location: str) -> bool:
@@ -32,11 +35,12 @@ def download(url: str, external_files: Callable[[Path], list[str]]) -> Path:
     `external_files` lists the files beside a model that hold its weights; a folder's name ends in a slash.
     """
     match = _URL.fullmatch(url)
-    if not match or ".." in match["file"].split("/"):
-        raise FormatError(f"{url} does not have the form hf://OWNER/REPO[@REVISION]/FILE")
+    if not match or ".." in (match["file"] or "").split("/"):
+        raise FormatError(f"{url} does not have the form hf://OWNER/REPO[@REVISION][/FILE]")
     require_extra("hub", "huggingface_hub", f"loading {url}")
-    revision, name = match["revision"] and unquote(match["revision"]), match["file"]
+    revision = match["revision"] and unquote(match["revision"])
     repository = _Repository(url, match["type"] or "model", match["name"], revision)
+    name = match["file"] or repository.only_model()
     if name.endswith((".mlpackage", ".mlmodelc")):
         path = repository.fetch_folder(name)
         if not path.exists():
@@ -62,6 +66,22 @@ class _Repository:
     repo_type: str
     name: str
     revision: str | None
+
+    def only_model(self) -> str:
+        from huggingface_hub import list_repo_files
+
+        if _is_offline():
+            raise self._failure("offline mode (HF_HUB_OFFLINE) forbids listing it; add the model's file name")
+        with self._explaining("its list of files"):
+            files = list_repo_files(self.name, **self._options())
+        models = sorted({found[0] for file in files if (found := _MODEL.match(file))})
+        if len(models) == 1:
+            return models[0]
+        if not models:
+            raise FormatError(f"{self.url} holds no ONNX, Core ML or .mpsg model; look for an export of it")
+        lines = [f"  {self.url.rstrip('/')}/{model}" for model in models[:_MAX_LISTED_MODELS]]
+        lines += ["  ..."] * (len(models) > _MAX_LISTED_MODELS)
+        raise FormatError("\n".join([f"{self.url} holds {len(models)} models; name one:", *lines]))
 
     def fetch_file(self, file: str) -> Path:
         from huggingface_hub import hf_hub_download

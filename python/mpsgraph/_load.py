@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, cast
 
 from . import _core
-from ._core import FormatError
+from ._core import DTypeError, FormatError
 from ._executable import Executable, checked_options
 from ._files import Format, checked_path, identify
 from ._graph import Graph
@@ -52,13 +52,25 @@ def load(path: Source, *, mmap: bool = True) -> Graph:
     """Reads a graph from a file, whose format is recognised by its content.
 
     The formats are `.mpsg`, ONNX, Core ML programs (`.mlpackage`, `.mlmodelc`, `.mil`) and dump text.
-    The path may be `hf://OWNER/REPO[@REVISION]/FILE`. With `mmap`, weights stay in the file and are read
-    when first used, so it must not be edited in place while the graph or its executables live.
+    The path may be `hf://OWNER/REPO[@REVISION]/FILE`, without the file if the repository has only one model.
+    With `mmap`, weights stay in the file and are read when first used, so it must not be edited in place
+    while the graph or its executables live.
 
     An ONNX model in memory may stand in for the path, as a `ModelProto` or as its bytes.
     """
     if _is_onnx_model(path):
         return _front_end(Format.ONNX).load(path)
+    file = locate(path)
+    kind, mmap = identify(file), is_true(mmap)
+    if kind not in FRONT_ENDS:
+        return Graph._from_native(_core.load_graph(os.fsencode(file), mmap))
+    return _front_end(kind).load(file, mmap=mmap)
+
+
+def locate(path: object) -> Path:
+    """The file that a model's path names, which is downloaded if need be."""
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise DTypeError(_why_not_a_model(path))
     location = checked_path(path)  # type: ignore[arg-type]
     if '"mps.' in location and "\n" in location:
         raise FormatError("load takes a path; give the text of a graph to parse")
@@ -66,11 +78,26 @@ def load(path: Source, *, mmap: bool = True) -> Graph:
         raise FormatError(
             f"download {location} first; the only URLs that load takes are hf://OWNER/REPO/FILE"
         )
-    file = download(location, _external_files) if is_hub_url(location) else Path(location)
-    kind, mmap = identify(file), is_true(mmap)
-    if kind not in FRONT_ENDS:
-        return Graph._from_native(_core.load_graph(os.fsencode(file), mmap))
-    return _front_end(kind).load(file, mmap=mmap)
+    return download(location, _external_files) if is_hub_url(location) else Path(location)
+
+
+def _why_not_a_model(value: object) -> str:
+    name = type(value).__name__
+    libraries = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
+    if (
+        "torch" in libraries
+        and (callable(value) or name == "ExportedProgram")
+        and not hasattr(value, "shape")
+    ):
+        return (
+            f"this {name} is a PyTorch model; export it with "
+            'torch.onnx.export(model, example_inputs, "model.onnx"), and load that file'
+        )
+    if "coremltools" in libraries:
+        return (
+            f"this {name} is from coremltools; save it and load the file, or use mpsgraph.coreml.from_program"
+        )
+    return f"a model is a path, an onnx.ModelProto or its bytes, not {name}"
 
 
 def compile(graph_or_path: Graph | Source, **options: Any) -> Executable:

@@ -158,7 +158,7 @@ def test_what_is_not_a_file(tmp_path):
         ("", "not a path"),
         ("x" * 5000, "too long"),
         ("https://example.invalid/a.onnx", "download"),
-        ("hf://owner/repository", "OWNER/REPO"),
+        ("hf://owner", "OWNER/REPO"),
         ("hf://owner/repository/../a.onnx", "OWNER/REPO"),
     ]:
         with pytest.raises(mg.FormatError, match=message):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import re
+import shlex
 import tokenize
 import zipfile
 import zlib
@@ -167,6 +168,22 @@ def _complete(args: argparse.Namespace, inputs: Mapping[str, mg.Tensor], given: 
             usual = tuple(dim if isinstance(dim, int) else dims.get(dim, 1) for dim in tensor.shape)
             feeds[name] = _make_up(shapes.get(name, usual), tensor.dtype, rng)
     return feeds
+
+
+def chosen_extents(args: argparse.Namespace, graph: mg.Graph) -> dict[str, str]:
+    """The open dimensions that nothing sets, which are 1 in made-up inputs, and the option that sets each."""
+    sized = read(args, graph.inputs).keys() | graph._defaults().keys() | dict(args.shape).keys()
+    known = {dim for name in sized & graph.inputs.keys() for dim in graph.inputs[name].shape}
+    known = (known - {None}) | dict(args.dim).keys()
+    chosen = {}
+    for name, tensor in graph.inputs.items():
+        for axis, dim in enumerate(() if name in sized else tensor.shape):
+            if isinstance(dim, str) and dim not in known:
+                chosen[dim] = f"--dim {shlex.quote(f'{dim}=N')}"
+            elif dim is None:
+                pattern = "x".join(str(each) if isinstance(each, int) else "N" for each in tensor.shape)
+                chosen[f"{name}[{axis}]"] = f"--shape {shlex.quote(f'{name}={pattern}')}"
+    return chosen
 
 
 def _make_up(shape: tuple[int, ...], dtype: mg.DType, rng: np.random.Generator) -> NDArray[Any]:

@@ -13,7 +13,7 @@ def positive(text: str) -> int:
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a model file, or hf://OWNER/REPO[@REVISION]/FILE")
+    parser.add_argument("model", metavar="MODEL", help="a model file, or hf://OWNER/REPO[@REVISION][/FILE]")
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:

@@ -30,6 +30,8 @@ from mpsgraph.onnx._runtime.values import OrtValue, plain
 from mpsgraph.onnx._tensors import TensorReader
 from mpsgraph.onnx._wire import OWN_BYTES
 
+_TUNING_KEYWORDS = {"disabled_optimizers", "enable_fallback", "read_config_from_model"}
+
 
 def _check_not_terminated(options: RunOptions | None) -> None:
     if options is not None and options.terminate:
@@ -40,8 +42,8 @@ def _check_not_terminated(options: RunOptions | None) -> None:
 class InferenceSession:
     """Runs a model on the first of `providers` that this machine has, or on the default device.
 
-    After `install`, it runs on the device that was given there. Other keyword arguments, such as
-    `disabled_optimizers`, tune ONNX Runtime and have no effect.
+    After `install`, it runs on the device that was given there. The keyword arguments that tune ONNX
+    Runtime, such as `disabled_optimizers`, have no effect, and unknown ones warn.
     """
 
     def __init__(
@@ -56,8 +58,11 @@ class InferenceSession:
             raise mg.DTypeError(f"sess_options must be a SessionOptions, not {type(sess_options).__name__}")
         if not isinstance(path_or_bytes, str | os.PathLike | bytes):
             raise mg.DTypeError(f"a session takes a path or bytes, not {type(path_or_bytes).__name__}")
-        if ours := sorted(kwargs.keys() & {"device", "precision", "threads"}):
-            raise mg.DTypeError(f"a session has no option {ours[0]!r}; give it to mpsgraph.onnx.install")
+        if "precision" in kwargs:
+            raise mg.DTypeError("a session has no option 'precision'; give it to mpsgraph.onnx.install")
+        for name in kwargs.keys() - _TUNING_KEYWORDS:
+            # ONNX Runtime ignores it, so a working application may hold this mistake.
+            warn(f"a session ignores {name!r}; it takes sess_options, providers and provider_options")
         options = self._sess_options = sess_options or SessionOptions()
         # Libraries read these two, though ONNX Runtime calls them private.
         self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None

@@ -55,6 +55,8 @@ def run(args: argparse.Namespace) -> int:
 def _measure(args: argparse.Namespace, graph: mg.Graph, given: feeds.Arrays, load_seconds: float) -> int:
     executable, compile_seconds = _timed(lambda: compile_model(graph, **options.compiling(args)))
 
+    chosen = feeds.chosen_extents(args, graph)
+
     def once() -> None:
         executable.run(given)
 
@@ -64,6 +66,7 @@ def _measure(args: argparse.Namespace, graph: mg.Graph, given: feeds.Arrays, loa
     result: dict[str, Any] = {
         "device": executable.device.name,
         "inputs": report.describe_tensors(given),
+        "chosen_extents": dict.fromkeys(chosen, 1),
         "load_seconds": load_seconds,
         "compile_seconds": compile_seconds,
         "first_run_seconds": first_seconds,
@@ -80,11 +83,15 @@ def _measure(args: argparse.Namespace, graph: mg.Graph, given: feeds.Arrays, loa
     if args.json:
         report.print_json(result)
     else:
-        _show(result, executable.device)
+        _show(result, executable.device, chosen)
     return 0
 
 
-def _show(result: report.Report, device: mg.Device) -> None:
+def _show(result: report.Report, device: mg.Device, chosen: dict[str, str]) -> None:
+    assumed = [
+        ("Assumed", f"an extent of 1 for {', '.join(chosen)}, which may be far less than you will feed"),
+        ("", f"set real sizes with {' '.join(dict.fromkeys(chosen.values()))}"),
+    ]
     steps = result.get("steps", {}).items()
     spread = (
         f"fastest {spell_seconds(result['min_seconds'])}, 90% within {spell_seconds(result['p90_seconds'])}"
@@ -93,6 +100,7 @@ def _show(result: report.Report, device: mg.Device) -> None:
         [
             ("Device", f"{device.name} ({device.description})"),
             *report.tensor_rows("Inputs", result["inputs"]),
+            *(assumed if chosen else ()),
             ("Load", spell_seconds(result["load_seconds"])),
             ("Compile", spell_seconds(result["compile_seconds"])),
             ("First run", spell_seconds(result["first_run_seconds"])),

@@ -1,4 +1,4 @@
-"""Run a model on two devices, and name the first node whose results differ.
+"""Run a model on two devices, or beside ONNX Runtime, and name the first node whose results differ.
 
 Inputs that are not given are made up. The exit status is 1 when the outputs differ.
 """
@@ -8,8 +8,9 @@ from __future__ import annotations
 import argparse
 import bisect
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,12 @@ from numpy.typing import NDArray
 
 import mpsgraph as mg
 from mpsgraph import _core
+from mpsgraph._files import Format, identify
+from mpsgraph._load import locate
 
 from .. import feeds, options, report
 
+_ONNX_RUNTIME = "onnxruntime"
 _TOLERANCE = 1e-4
 _HALF_TOLERANCE = 2e-2
 
@@ -28,7 +32,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser)
     options.add_compiling(parser)
     parser.add_argument(
-        "--against", default="cpu", help="the reference device, at full precision (default: cpu)"
+        "--against",
+        default="cpu",
+        help="the reference, at full precision: a device, or onnxruntime (default: cpu)",
     )
     parser.add_argument(
         "--tolerance",
@@ -92,6 +98,29 @@ class _Comparison:
         return {"index": index, "op": op, "source": source.decode(errors="replace"), **result}
 
 
+class _OnnxRuntimeComparison:
+    """Compares with ONNX Runtime's CPU provider. The nodes are those of the ONNX file."""
+
+    def __init__(self, path: Path, given: feeds.Arrays, tested: dict[str, Any], tolerance: float) -> None:
+        from ..onnxruntime_reference import SideBySide
+
+        self.feeds, self.tolerance = given, tolerance
+        self._sides = SideBySide(path, given, tested)
+
+    def differences(self, outputs: Iterable[str]) -> dict[str, float]:
+        return {name: _difference(*pair) for name, pair in self._sides.results(list(outputs)).items()}
+
+    def first_divergence(self) -> dict[str, Any]:
+        def differs_after(cut: int) -> bool:
+            try:
+                return max(self.differences(self._sides.live_after(cut)).values(), default=0) > self.tolerance
+            except mg.Error:
+                return False  # a value that cannot be an output, such as a sequence, crosses this cut
+
+        index = bisect.bisect_left(range(len(self._sides.nodes) - 1), True, key=differs_after)
+        return {"index": index, **self._sides.describe(index)}
+
+
 def _uses_half_precision(graph: mg.Graph) -> bool:
     values = (value for *_, results in _core.graph_nodes(graph._native) for value in results)
     return any(mg.Tensor(graph, value).dtype in (mg.float16, mg.bfloat16) for value in values)
@@ -100,13 +129,22 @@ def _uses_half_precision(graph: mg.Graph) -> bool:
 def run(args: argparse.Namespace) -> int:
     if args.tolerance is not None and not 0 <= args.tolerance < math.inf:
         raise mg.Error(f"the tolerance must be finite and not negative, not {args.tolerance}")
-    device, against = mg.Device(args.device), mg.Device(args.against)
-    graph = mg.load(args.model)
+    device = mg.Device(args.device)
+    against = args.against if args.against == _ONNX_RUNTIME else mg.Device(args.against).name
+    path = locate(args.model)
+    if against == _ONNX_RUNTIME and identify(path) != Format.ONNX:
+        raise mg.Error(f"{args.model} is not an ONNX file, so ONNX Runtime cannot run it")
+    graph = mg.load(path)
     usual = _HALF_TOLERANCE if args.precision or _uses_half_precision(graph) else _TOLERANCE
     tolerance = usual if args.tolerance is None else args.tolerance
 
-    def compare(given: feeds.Arrays) -> tuple[_Comparison, dict[str, float]]:
-        comparison = _Comparison(graph, given, options.compiling(args), {"device": against}, tolerance)
+    def compare(given: feeds.Arrays) -> tuple[_Comparison | _OnnxRuntimeComparison, dict[str, float]]:
+        tested = options.compiling(args)
+        comparison = (
+            _OnnxRuntimeComparison(path, given, tested, tolerance)
+            if against == _ONNX_RUNTIME
+            else _Comparison(graph, given, tested, {"device": against}, tolerance)
+        )
         return comparison, comparison.differences(graph.outputs)
 
     comparison, differences = feeds.attempt(args, graph, compare)
@@ -117,7 +155,7 @@ def run(args: argparse.Namespace) -> int:
         report.print_json(
             {
                 "device": device.name,
-                "against": against.name,
+                "against": against,
                 "tolerance": tolerance,
                 "agree": agree,
                 "differences": {name: d if math.isfinite(d) else None for name, d in differences.items()},
@@ -128,9 +166,7 @@ def run(args: argparse.Namespace) -> int:
         rows = [
             ("" if i else "Difference", name, f"{d:.2g}") for i, (name, d) in enumerate(differences.items())
         ]
-        verdict = (
-            f"{device.name} and {against.name} {'agree within' if agree else 'differ by over'} {tolerance:g}"
-        )
+        verdict = f"{device.name} and {against} {'agree within' if agree else 'differ by over'} {tolerance:g}"
         first = [("First node", _spell_node(node))] if node else []
         report.print_rows(
             [

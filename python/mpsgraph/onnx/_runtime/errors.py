@@ -110,14 +110,14 @@ class _Joined(mg.Error):
 
 
 @functools.cache
-def _joined_class(*kinds: Any) -> type[mg.Error]:
+def _joined_class(kinds: Kinds) -> type[mg.Error]:
     bases = [kind for kind in kinds if kind is not mg.Error]
     return type(kinds[0].__name__, (_Joined, *bases), {"kinds": kinds, "__module__": kinds[0].__module__})
 
 
 def joined(message: str, *kinds: type[Exception]) -> mg.Error:
     """An error that can be caught as any of the kinds. It is named after the first."""
-    return _joined_class(*kinds)(message)
+    return _joined_class(kinds)(message)  # type: ignore[arg-type]
 
 
 def translated(error: mg.Error, *kinds: type[Exception]) -> mg.Error:
