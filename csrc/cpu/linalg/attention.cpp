@@ -141,9 +141,10 @@ class HeadTask {
     const int64_t features = op_.value_features;
     float* scores = reserve(row_count_ * score_stride_ + features);
     float* sums = scores + row_count_ * score_stride_;
+    const int64_t step = row_count_ == 1 ? seen_.count : kTileKeys;
     keys_.for_each_part(seen_, tile_, [&](int64_t offset, const Matrix& part) {
-      for (int64_t done = 0; done < part.depth; done += kTileKeys) {
-        const Range columns{done, std::min(kTileKeys, part.depth - done)};
+      for (int64_t done = 0; done < part.depth; done += step) {
+        const Range columns{done, std::min(step, part.depth - done)};
         for (int64_t i = 0; i < row_count_; ++i)
           gemm_.multiply_row(query(i), transposed(part), columns, scores + i * score_stride_ + offset + done);
       }
@@ -152,10 +153,10 @@ class HeadTask {
     for (int64_t i = 0; i < row_count_; ++i) factors[i] = exponentiate(i, scores + i * score_stride_, seen_);
     clear({0, row_count_});
     values_.for_each_part(seen_, tile_, [&](int64_t offset, const Matrix& whole) {
-      for (int64_t done = 0; done < whole.depth; done += kTileKeys) {
+      for (int64_t done = 0; done < whole.depth; done += step) {
         Matrix part = whole;
         part.data += done * whole.depth_stride * int64_t{sizeof(float)};
-        part.depth = std::min(kTileKeys, whole.depth - done);
+        part.depth = std::min(step, whole.depth - done);
         for (int64_t i = 0; i < row_count_; ++i) {
           gemm_.multiply_row(scores + i * score_stride_ + offset + done, part, {0, features}, sums);
           gemm_.apply_epilogue({.residual = result(i)}, sums, 0, result(i), 0, 1, features);
