@@ -286,3 +286,26 @@ def test_a_zero_remainder_has_the_divisors_sign(run, dtype):
     x, y = floats([0, -0.0, 4, -4, 4, -4], dtype), floats([-1, 1, 2, 2, -2, -2], dtype)
     expected = np.remainder(x.astype(np.float64), y.astype(np.float64))
     assert_array_equal(np.signbit(run(mg.remainder, x, y).astype(np.float64)), np.signbit(expected))
+
+
+@pytest.mark.filterwarnings("ignore:Mismatch dtype")
+@pytest.mark.parametrize(
+    "norm",
+    [
+        lambda f, x, w: f.layer_norm(x, (4,), w, w),
+        lambda f, x, w: f.rms_norm(x, (4,), w, 1e-5),
+        lambda f, x, w: f.group_norm(x, 2, w, w),
+        lambda f, x, w: f.batch_norm(x, w, w, w, w),
+    ],
+)
+def test_a_norm_with_wider_weights_keeps_the_dtype_of_its_input(norm, device):
+    import torch
+
+    x, weight = (
+        np.random.default_rng(0).standard_normal((2, 4, 4)).astype(np.float16),
+        np.float32([1, 2, 3, 4]),
+    )
+    graph = mg.Graph()
+    result = graph.compile(norm(mg.nn, graph.placeholder(x.shape, x.dtype), weight), device=device)(x)
+    expected = norm(torch.nn.functional, torch.from_numpy(x), torch.from_numpy(weight)).numpy()
+    np.testing.assert_allclose(np.asarray(result), expected, 2e-3, 2e-3, strict=True)

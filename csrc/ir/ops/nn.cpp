@@ -8,6 +8,9 @@
 namespace mg::ops {
 namespace {
 
+// As in PyTorch, wider parameters widen a norm's arithmetic, but not its result.
+DType normalised_dtype(Tensor x) { return is_float(x.dtype()) ? x.dtype() : DType::Float32; }
+
 // x in the float dtype that it shares with its parameters.
 Tensor with_parameters(Tensor x, std::initializer_list<OptionalOperand> parameters) {
   Operands operands{to_float(x)};
@@ -22,6 +25,7 @@ Tensor fused_norm(Op op, Tensor x, int64_t axis_count, const OptionalOperand& we
                   const OptionalOperand& bias, double epsilon) {
   if (axis_count < 1 || axis_count > x.rank())
     fail(ErrorKind::Shape, "cannot normalise ", axis_count, " axes of ", x);
+  const DType dtype = normalised_dtype(x);
   x = with_parameters(x, {weight, bias});
   const int64_t first = x.rank() - axis_count;
   const Tensor rows = merge_axes(x, first, x.rank());
@@ -33,7 +37,7 @@ Tensor fused_norm(Op op, Tensor x, int64_t axis_count, const OptionalOperand& we
   };
   Tensors operands{rows, parameter(weight, 1, "the weight")};
   if (op == Op::LayerNorm) operands.push_back(parameter(bias, 0, "the bias"));
-  const Tensor result = emit(op, operands, {{Attr::Epsilon, epsilon}});
+  const Tensor result = astype(emit(op, operands, {{Attr::Epsilon, epsilon}}), dtype);
   return axis_count == 1 ? result : reshape(result, extents(x));
 }
 
@@ -182,31 +186,33 @@ Tensor group_norm(Tensor x, int64_t groups, const OptionalOperand& weight, const
   if (groups < 1 || (channels.is_static() && channels.value() % groups != 0)) {
     fail(ErrorKind::Shape, "the channels of ", x, " do not divide into ", groups, " groups");
   }
+  const DType dtype = normalised_dtype(x);
   x = with_parameters(x, {weight, bias});
   const Tensor grouped =
       reshape(widen(x), {extent(x, 0), groups, channels / groups * product(extents(x, 2, x.rank()))});
   const Tensor normalised = reshape(layer_norm(grouped, 1, {}, {}, epsilon), extents(x));
-  return astype(scale_and_shift(normalised, weight, bias), x.dtype());
+  return astype(scale_and_shift(normalised, weight, bias), dtype);
 }
 
 Tensor batch_norm(Tensor x, const OptionalOperand& mean, const OptionalOperand& variance,
                   const OptionalOperand& weight, const OptionalOperand& bias, double epsilon) {
   check_channels(x);
   if (mean.has_value() != variance.has_value()) fail(ErrorKind::Usage, "give both a mean and a variance");
+  const DType dtype = normalised_dtype(x);
   x = with_parameters(x, {mean, variance, weight, bias});
   const Tensor wide = widen(x);
   if (!mean) {
     Ints axes = axis_range(1, x.rank());
     axes[0] = 0;
     const Tensor deviation = hypot(standard_deviation(wide, axes, true), std::sqrt(epsilon));
-    return astype(scale_and_shift(centre(wide, axes) / deviation, weight, bias), x.dtype());
+    return astype(scale_and_shift(centre(wide, axes) / deviation, weight, bias), dtype);
   }
   // One multiply and one add, so that constant parameters fold into a convolution.
   const Tensor deviation = sqrt(per_channel(wide, *variance, "the variance") + epsilon);
   const Tensor scale = weight ? per_channel(wide, *weight, "the weight") / deviation : reciprocal(deviation);
   const Tensor offset = per_channel(wide, *mean, "the mean") * scale;
   return astype(wide * scale + (bias ? per_channel(wide, *bias, "the bias") - offset : negative(offset)),
-                x.dtype());
+                dtype);
 }
 
 Tensor attention(const Operand& query, const Operand& key, const Operand& value, const OptionalOperand& mask,

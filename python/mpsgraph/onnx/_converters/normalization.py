@@ -88,7 +88,7 @@ def mean_variance_norm(
 @converts("InstanceNormalization")
 def instance_norm(node: Node, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
     channels = static_extent(scale, 0, "the number of channels")
-    return mg.astype(mg.nn.group_norm(x, channels, scale, bias, epsilon), x.dtype)
+    return mg.nn.group_norm(x, channels, scale, bias, epsilon)
 
 
 @converts("GroupNormalization")
@@ -106,7 +106,7 @@ def group_norm(
         # The first version of the op has one scale and one bias for each group.
         group = node.graph.arange(channels := _ops.extent(x, 1)) // (channels // num_groups)
         scale, bias = mg.take(scale, group, axis=0), mg.take(bias, group, axis=0)
-    return mg.astype(mg.nn.group_norm(x, num_groups, scale, bias, epsilon), x.dtype)
+    return mg.nn.group_norm(x, num_groups, scale, bias, epsilon)
 
 
 def _fits(parameter: Tensor | None, x: Tensor, axis: int) -> bool:
