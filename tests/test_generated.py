@@ -22,7 +22,7 @@ FORWARDERS = {"_unary": 1, "_binary": 2, "_operator": 2, "_operators": 2}
 
 def test_the_generated_files_are_current():
     outputs = runpy.run_path(str(ROOT / "scripts" / "generate"))["outputs"]()
-    stale = [name for name, text in outputs.items() if (ROOT / name).read_text() != text]
+    stale = [name for name, text in outputs if (ROOT / name).read_text() != text]
     assert stale == [], "run scripts/generate"
 
 

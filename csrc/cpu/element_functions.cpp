@@ -1,6 +1,7 @@
 // The elementwise ops that are computed one element at a time.
 #include <cmath>
 
+#include "base/error.h"
 #include "cpu/element_loops.h"
 #include "eval/families.h"
 
@@ -31,7 +32,8 @@ ElementFunction float_function(Op op) {
     case Op::Sigmoid: return each<T>([](T x) { return 1 / (1 + std::exp(-x)); });
     case Op::Modulo: return each<T>([](T x, T y) { return std::fmod(x, y); });
     case Op::Power: return each<T>([](T x, T y) { return std::pow(x, y); });
-    default: return each<T>([](T y, T x) { return std::atan2(y, x); });
+    case Op::Atan2: return each<T>([](T y, T x) { return std::atan2(y, x); });
+    default: fail(ErrorKind::Unsupported, "the CPU has no kernel for ", info(op).name);
   }
   // clang-format on
 }

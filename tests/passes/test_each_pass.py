@@ -145,7 +145,7 @@ UNCHANGED = {
         "two roundings in float64": lambda x, y: single(wide(x) * wide(y) + wide(x)),
         "a float64 constant": lambda x: single(wide(x) * 0.1),
         "a float64 input": lambda x, d: wide(x) < d,
-        "ids in float64": lambda i: wide(i) < 0.5,
+        "ids in float64": lambda i: wide(i) < 2.0**24 + 1,
     },
     "fuse": {
         "a norm of another axis": lambda x: rms(x, 0),

@@ -5,6 +5,21 @@ from __future__ import annotations
 from .._graph import build
 from .._tensor import DTypeLike, Operand, Tensor, check_choice
 
+__all__ = [
+    "elu",
+    "gelu",
+    "hardsigmoid",
+    "hardswish",
+    "leaky_relu",
+    "log_softmax",
+    "mish",
+    "relu",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "softplus",
+]
+
 
 def relu(input: Operand, inplace: bool = False) -> Tensor:
     """`max(x, 0)`."""

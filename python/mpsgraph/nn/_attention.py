@@ -12,6 +12,8 @@ from .._tensor import Operand, Tensor, is_true, refusal
 from ._checks import float_input, integers, like, with_shape
 from ._extents import widen
 
+__all__ = ["cached_attention", "rotary_embedding", "scaled_dot_product_attention"]
+
 
 def rotate_pairs(x: Tensor, cosine: Tensor, sine: Tensor, interleaved: bool) -> Tensor:
     """Rotates the leading features, in as many pairs as the tables have columns. The tables broadcast."""

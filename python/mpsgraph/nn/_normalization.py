@@ -12,6 +12,8 @@ from .._graph import build
 from .._tensor import Operand, Tensor, is_true, refusal
 from ._checks import as_tensor, with_shape
 
+__all__ = ["batch_norm", "group_norm", "layer_norm", "rms_norm"]
+
 
 def _normalized(
     name: str, input: Operand, normalized_shape: int | Sequence[int | str | None]

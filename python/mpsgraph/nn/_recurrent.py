@@ -17,6 +17,8 @@ from .._tensor import Operand, Tensor, is_true, refusal
 from ._checks import float_input, integers, like, with_shape
 from ._extents import repeat, store_row, widen
 
+__all__ = ["gru", "lstm"]
+
 State = tuple[Tensor, ...]
 Activation = Callable[[Tensor], Tensor]
 # From a step's projected input and the state to the next state, whose first tensor is the step's output.

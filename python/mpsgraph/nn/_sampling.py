@@ -17,6 +17,8 @@ from .._tensor import Operand, Shape, Tensor, check_choice, is_true, refusal
 from ._checks import as_tensor, float_input, like, with_shape
 from ._extents import clamp, extent_tensor, positions, product, wide_float, widen
 
+__all__ = ["grid_sample", "interpolate"]
+
 # Along one axis: the index of an element to read, and its weight.
 Tap = tuple[Tensor, Tensor]
 # From the grid's coordinates on an axis, and that axis's extent, to places among its pixels.

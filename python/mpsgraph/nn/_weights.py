@@ -10,6 +10,8 @@ from .._core import Error
 from .._graph import build
 from .._tensor import DTypeLike, Operand, Tensor, refusal
 
+__all__ = ["dequantize", "embedding", "linear"]
+
 
 def linear(input: Operand, weight: Operand, bias: Operand | None = None) -> Tensor:
     """`input @ weight.T + bias`, with a weight of [out, in]."""

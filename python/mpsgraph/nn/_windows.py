@@ -11,6 +11,8 @@ from .._ops import window
 from .._tensor import Axes, Operand, Tensor, is_true, refusal
 from ._checks import as_tensor
 
+__all__ = ["avg_pool2d", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "max_pool2d"]
+
 
 def _on_images(name: str, input: Operand, spatial_rank: int, function: Callable[[Tensor], Tensor]) -> Tensor:
     """Applies a function of batched images to an input that may lack the batch axis."""
