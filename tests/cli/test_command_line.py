@@ -168,7 +168,7 @@ def test_compare_names_the_first_node_that_diverges(command):
     x = g.placeholder((2, 3), mg.float32, name="x")
     # The product is too large for float16.
     rows = mg.abs(x) * 100
-    g.outputs = mg.cos(mg.log(rows @ rows.T + 1) - 1)
+    g.outputs = mg.sqrt(mg.abs(rows @ rows.T + 1) - 1)
     g.save("overflow.mpsg")
     line = "compare overflow.mpsg -i x.npy --device cpu --precision float16"
     node = command(f"{line} --json", status=1)["first_divergence"]

@@ -74,6 +74,19 @@ def test_switches_and_tuning_options_are_accepted_silently(recwarn):
     assert not recwarn.list
 
 
+def test_open_dimensions_are_described_alike():
+    model = parse("main (float[a, b, ?, 7, 4] x) => (float[a, b, ?, ?, width] y) { y = Relu(x) }")
+    for value in (model.graph.input[0], model.graph.output[0]):
+        value.type.tensor_type.shape.dim[1].dim_param = "?"
+    model.graph.input[0].type.tensor_type.shape.dim[3].dim_value = -1
+
+    def script(runtime):
+        session = session_of(runtime, model)
+        return [value.shape for value in session.get_inputs() + session.get_outputs()]
+
+    same(script)
+
+
 @pytest.mark.parametrize("kind", ["SessionOptions", "RunOptions"])
 def test_options_have_every_field_of_the_real_ones(kind):
     real = getattr(onnxruntime, kind)()

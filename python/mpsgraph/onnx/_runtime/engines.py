@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 
 import mpsgraph as mg
+from mpsgraph._reconverting import Reconverting
 from mpsgraph.onnx._load import declared_shape
 from mpsgraph.onnx._runner import Runner
 from mpsgraph.onnx._runtime import errors
@@ -40,7 +41,7 @@ class OwnEngine:
         return [node_arg(value) for value in self._runner.overridable]
 
     def outputs(self) -> list[NodeArg]:
-        return [node_arg(self._with_type(value)) for value in self._runner.model.graph.output]
+        return [self._output(value) for value in self._runner.model.graph.output]
 
     def metadata(self) -> ModelMetadata:
         return metadata(self._runner.model)
@@ -53,12 +54,22 @@ class OwnEngine:
             return executable.run(feeds, out)
         return executable._finish(executable._start(feeds, out, lambda: bool(options.terminate)))
 
-    def _with_type(self, output: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
-        """The output as declared, or as inferred where the file gives no shape."""
-        if declared_shape(output) is not None or self._runner.plain is None:
-            return output
-        inferred = self._runner.plain.outputs[output.name]
-        return onnx.helper.make_tensor_value_info(output.name, ELEMENT_TYPES[inferred.dtype], inferred.shape)
+    def _output(self, declared: onnx.ValueInfoProto) -> NodeArg:
+        """As declared, with what was inferred where the file gives no shape or leaves an extent open."""
+        plain = self._runner.plain
+        if plain is None:
+            return node_arg(declared)
+        inferred = plain.outputs[declared.name]
+        if declared_shape(declared) is None:
+            element = ELEMENT_TYPES[inferred.dtype]
+            return node_arg(onnx.helper.make_tensor_value_info(declared.name, element, inferred.shape))
+        output = node_arg(declared)
+        # What holds for one case of a model need not hold for the others.
+        if len(output.shape) == len(inferred.shape) and not isinstance(plain, Reconverting):
+            for axis, extent in enumerate(inferred.shape):
+                if isinstance(extent, int) and not isinstance(output.shape[axis], int):
+                    output.shape[axis] = extent
+        return output
 
 
 @contextmanager

@@ -43,7 +43,10 @@ class ModelMetadata:
 
 def node_arg(value: onnx.ValueInfoProto) -> NodeArg:
     element = type_name(value.type.tensor_type.elem_type)
-    return NodeArg(value.name, f"tensor({element})", declared_shape(value) or [])
+    # Libraries tell an open dimension by its being a string, so even "?" is passed on.
+    dims = zip(declared_shape(value) or [], value.type.tensor_type.shape.dim, strict=True)
+    shape = [(dim.dim_param or None) if extent is None else extent for extent, dim in dims]
+    return NodeArg(value.name, f"tensor({element})", shape)
 
 
 def metadata(model: onnx.ModelProto) -> ModelMetadata:
