@@ -71,6 +71,7 @@ def test_install_gives_our_module_and_keeps_the_real_tools():
         SQUARE,
         """
         from onnxruntime import quantization
+        from onnxruntime.quantization import matmul_bnb4_quantizer  # imports a native routine
         from onnxruntime.capi._pybind_state import Fail
         from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession
         from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
