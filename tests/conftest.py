@@ -1,3 +1,4 @@
+import gc
 import sys
 from importlib import metadata
 from pathlib import Path
@@ -19,6 +20,9 @@ def pytest_collection_finish():
         if str(getattr(m, "__dict__", {}).get("__file__")).startswith(folder)
     ]
     _generators.extend(x for m in modules for x in vars(m).values() if isinstance(x, np.random.Generator))
+    # Tests that count live memory collect garbage often, and need not walk all of PyTorch each time.
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

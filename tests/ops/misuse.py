@@ -37,7 +37,7 @@ class SpoilingNamespace:
 @functools.cache
 def usable_cases():
     """A huge count is a valid, endless loop; and some cases reach past the public API."""
-    private = {case.name for case in primitives.CASES}
+    private = {case.name for case in primitives.CASES if not case.is_layer}
     return [case for case in CASES if not case.name.endswith("_loop") and case.name not in private]
 
 

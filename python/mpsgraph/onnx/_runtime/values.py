@@ -42,8 +42,10 @@ class OrtValue:
     def __init__(self, data: mg.TensorData, device_type: str | None = None) -> None:
         if not isinstance(data, mg.TensorData):
             raise mg.DTypeError(f"an OrtValue holds a tensor of numbers, not {type(data).__name__}")
+        if device_type is None:
+            device_type = "cpu" if data.buffer.host_visible else "cuda"
         self._data = data
-        self._device_type = str(device_type or ("cpu" if data.buffer.host_visible else "cuda")).lower()
+        self._device_type = str(device_type).lower()
 
     @classmethod
     def ortvalue_from_numpy(
