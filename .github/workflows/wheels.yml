@@ -32,7 +32,7 @@ jobs:
           python-version: "3.12"
       - run: scripts/test
       - if: ${{ !cancelled() }}
-        run: .venv/bin/mpsgraph selftest --device metal
+        run: .venv/bin/mpsgraph selftest --device metal --speed
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v4
         with:

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
+import mpsgraph as mg
 from mpsgraph import _core
 from mpsgraph._cli import main
-from mpsgraph._selftest import all_cases
+from mpsgraph._selftest import all_cases, speed
 
 
 @pytest.fixture(scope="module")
@@ -100,3 +101,33 @@ def test_a_wrong_op_and_an_abort_are_named_and_the_run_goes_on(selftest, tmp_pat
     printed = capsys.readouterr().out
     assert "op/floor/float32 wrong" in printed
     assert re.search("op/sin/float32 aborted.*broken on purpose", printed, re.DOTALL)
+
+
+def test_speed_times_the_models_that_pass(selftest, capsys):
+    chosen = ["--only=model/residual_block/float32", "--only=op/add/int8"]
+    status, report = selftest("--device", "cpu", "--speed", *chosen)
+    ((name, times),) = report["speed"]["models"].items()
+    assert (status, name, report["paravirtual"]) == (0, "model/residual_block/float32", False)
+    assert list(times) == ["compile_ms", "run_ms", "cpu_run_ms"]
+    assert f"{name}: compile_ms" in capsys.readouterr().out
+
+
+@pytest.mark.gpu
+def test_the_standin_is_never_timed(selftest, capsys):
+    pytest.importorskip("apple_standin")
+    status, report = selftest("--device", "metal", "--speed", "--only=model/residual_block/float32")
+    assert (status, list(report["speed"])) == (0, ["refused"])
+    assert "No timings: this device is a stand-in" in capsys.readouterr().out
+
+
+@pytest.mark.gpu
+def test_timing_on_metal_includes_a_package(monkeypatch):
+    pytest.importorskip("apple_standin")
+    monkeypatch.setattr(speed, "_RUNS", 1)
+    assert "package_ms" in speed.time_model("model/decoding_step/float16", mg.Device("metal"))
+
+
+def test_a_virtual_gpu_is_named(selftest, monkeypatch, capsys):
+    monkeypatch.setattr(mg.Device, "description", "Apple Paravirtual device")
+    assert selftest("--device", "cpu", "--only=op/add/int8")[1]["paravirtual"]
+    assert "virtual machine" in capsys.readouterr().out

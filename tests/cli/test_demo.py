@@ -95,3 +95,17 @@ def test_the_package_is_installed_again_only_when_its_sources_change(tmp_path):
     assert [installs("test"), installs("test")] == [True, False]
     (root / "csrc/new.cpp").unlink()
     assert installs("hub")
+
+
+@pytest.mark.parametrize(
+    ("ending", "status", "advises"), [("kill -ABRT $$", 134, True), ("exit 1", 1, False)]
+)
+def test_a_crash_names_the_cpu_and_the_selftest(tmp_path, ending, status, advises):
+    shutil.copy(ROOT / "scripts/demo", tmp_path)
+    (tmp_path / "lib.sh").write_text(
+        "ROOT=.; use_venv() { :; }; install_mpsgraph() { :; }\n"
+        f"python() {{ sh -c 'ulimit -c 0; {ending}'; }}"
+    )
+    result = subprocess.run([tmp_path / "demo"], capture_output=True, text=True)
+    assert result.returncode == status
+    assert ("--device cpu" in result.stderr and "selftest" in result.stderr) == advises

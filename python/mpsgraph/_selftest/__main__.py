@@ -10,6 +10,7 @@ import mpsgraph as mg
 
 from . import all_cases
 from .checking import MismatchError
+from .speed import TIMED, time_model
 
 
 def serve(device: mg.Device) -> None:
@@ -19,8 +20,12 @@ def serve(device: mg.Device) -> None:
     cases = all_cases()
     for line in sys.stdin:
         try:
-            cases[line.strip()](device)
-            answer = ("passed", "")
+            name = line.strip()
+            if name.startswith(TIMED):
+                answer = ("passed", json.dumps(time_model(name.removeprefix(TIMED), device)))
+            else:
+                cases[name](device)
+                answer = ("passed", "")
         except mg.UnsupportedError as error:
             answer = ("refused", str(error))
         except MismatchError as error:

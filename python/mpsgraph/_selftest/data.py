@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import mpsgraph as mg
-from mpsgraph import _core
+from mpsgraph import _core, _ops
 
 from .checking import Array, Case, compare, expect, noise, trace
 
@@ -26,8 +26,8 @@ _LAYOUTS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def _doubling(like: Array, device: mg.Device) -> mg.Executable:
-    return trace(lambda x: x + x, [like]).compile(device=device)
+def _doubling(like: Array, device: mg.Device, strict: bool = False) -> mg.Executable:
+    return trace(lambda x: x + x, [like]).compile(device=device, strict=strict)
 
 
 def _placed(array: Array, device: mg.Device) -> mg.TensorData:
@@ -95,7 +95,9 @@ def _reshape(form: str, target: str, copies: bool, device: mg.Device) -> None:
 def _bind(layout: str, dtype: Any, device: mg.Device) -> None:
     take, values = _LAYOUTS[layout], noise(_VALUES.shape, dtype)
     written, expected = np.zeros_like(values), np.zeros_like(values)
-    _doubling(take(values), device).run({"x0": take(values)}, out={"y": take(written)})
+    # Metal would otherwise copy so small a feed.
+    exe = _doubling(take(values), device, strict=device.name == "metal")
+    exe.run({"x0": take(values)}, out={"y": take(written)})
     take(expected)[...] = take(values) + take(values)
     expect(written, expected)
     compare(lambda x: mg.max(x, axis=0), [take(values)], device)
@@ -114,6 +116,23 @@ def _mapped_weight(device: mg.Device) -> None:
         results = mg.compile(path, device=device).run({"x0": x, "image": image})
     expect(results["y"], x @ weight)
     expect(results["z"], np.einsum("nchw,ochw->no", image, filters)[..., None, None])
+
+
+def _mapped_table(device: mg.Device) -> None:
+    table, ids = noise((128, 96)), np.array([[127, 0, 5]])
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.mpsg")
+        trace(lambda ids: mg.nn.embedding(ids, table), [ids]).save(path)
+        expect(mg.compile(path, device=device).run({"x0": ids})["y"], table[ids])
+    compare(mg.nn.embedding, [ids // 2, table[1:]], device)
+
+
+def _scatter_at_offset(device: mg.Device) -> None:
+    table, places, rows = noise((9, 5)), np.array([6, 1]), noise((3, 5), seed=1)
+    graph = trace(lambda *x: 2 * _ops.primitive("scatter", x, mode="set"), [table[1:], places, rows[1:]])
+    feeds: dict[str, Any] = {"x0": _placed(table, device)[1:], "x1": places, "x2": _placed(rows, device)[1:]}
+    table[1:][places] = rows[1:]
+    expect(graph.compile(device=device).run(feeds)["y"], 2 * table[1:])
 
 
 def _chain(device: mg.Device) -> None:
@@ -201,6 +220,8 @@ def data_cases() -> dict[str, Case]:
             for dtype in (np.uint8, np.float16, np.float32, np.int64)
         },
         "binding/mapped_weight": _mapped_weight,
+        "binding/mapped_table": _mapped_table,
+        "binding/scatter_at_offset": _scatter_at_offset,
         "order/chain": _chain,
         "order/loop": _loop,
         "objects/round_trip": _round_trip,

@@ -208,6 +208,11 @@ def _weigh_from_the_right(device: mg.Device) -> None:
     compare(lambda q, k, v: v @ mg.nn.softmax(q.mT @ k * 0.18).mT, operands, device)
 
 
+def _flattened(shape: tuple[int, ...], dtype: Any) -> Case:
+    weight = (noise((96, shape[-1]), seed=1) / shape[-1]).astype(dtype)
+    return _use("linear", noise(shape, dtype), constants=[weight], transposed=True)
+
+
 def size_cases() -> dict[str, Case]:
     sliding: dict[str, Any] = {"strides": [1], "dilations": [1], "pads": [1, 1], "groups": 1}
     volume = noise((1, 1, 2, 256, 256))
@@ -231,6 +236,9 @@ def size_cases() -> dict[str, Case]:
         "size/long_sort": _use("top_k_indices", noise(70000), constants=[[70000]], axis=0, largest=True),
         "size/fed_weight": _use("linear", noise((3, 128)), constants=[noise((128, 96))], transposed=False),
         "size/fed_weight_transposed": _use("linear", brain_rows, constants=[brain_weight], transposed=True),
+        "size/flattened/unit_axes": _flattened((2, 1, 2, 1, 2), np.float32),
+        "size/flattened/one_token": _flattened((1, 1, 256), np.float16),
+        "size/flattened/bfloat16": _flattened((2, 256, 256), ml_dtypes.bfloat16),
         "size/transposed_attention": _weigh_from_the_right,
         "size/large_sine": _use("sin", angles),
         "size/large_cosine": _use("cos", angles),

@@ -1,4 +1,4 @@
-"""Check every op, dtype, initialiser and reshape on a device, and write a report to attach to a bug.
+"""Check every op, dtype, initialiser, reshape and small model on a device, and write a report for a bug.
 
 Cases run in a child process, so one that aborts is reported and the rest go on. The exit status is 1 when any
 is wrong, fails, aborts or hangs.
@@ -13,10 +13,13 @@ import math
 import platform
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import mpsgraph as mg
 
 from .. import options, report
+
+_PARAVIRTUAL = "this is a virtual machine's GPU, whose faults and speed may differ from a real Mac's"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +36,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--timeout", type=float, default=120, help="seconds for one case (default: %(default)s)"
     )
+    parser.add_argument(
+        "--speed", action="store_true", help="also time the small models that pass, here and on the CPU"
+    )
     options.add_json(parser)
+
+
+def _print_speed(speed: dict[str, Any]) -> None:
+    if "refused" in speed:
+        print(f"No timings: {speed['refused']}")
+    for model, times in speed.get("models", {}).items():
+        if "error" in times:
+            print(f"{model} was not timed: {times['error']}")
+        else:
+            print(f"{model}: " + ", ".join(f"{name} {value:.3g}" for name, value in times.items()))
 
 
 def run(args: argparse.Namespace) -> int:
@@ -42,6 +58,7 @@ def run(args: argparse.Namespace) -> int:
 
     from mpsgraph._selftest import all_cases
     from mpsgraph._selftest.runner import run_cases
+    from mpsgraph._selftest.speed import measure_speed
 
     if not 0 < args.timeout < math.inf:
         raise mg.Error(f"the timeout must be a positive number of seconds, not {args.timeout}")
@@ -63,15 +80,19 @@ def run(args: argparse.Namespace) -> int:
         )
     )
     counts = Counter(outcome.status for outcome in outcomes)
-    summary = {
+    summary: dict[str, Any] = {
         "version": mg.__version__,
         "python": platform.python_version(),
         "system": platform.platform(),
         "device": device.name,
         "hardware": device.description,
+        "paravirtual": "paravirtual" in device.description.lower(),
         "counts": dict(counts),
         "not_passed": [outcome._asdict() for outcome in outcomes if outcome.status != "passed"],
     }
+    if args.speed:
+        passed = [outcome.case for outcome in outcomes if outcome.status == "passed"]
+        summary["speed"] = measure_speed(passed, device, args.timeout)
     args.report.write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
 
     faults = [outcome for outcome in outcomes if outcome.is_fault]
@@ -80,9 +101,12 @@ def run(args: argparse.Namespace) -> int:
     else:
         for fault in faults:
             print(f"{fault.case} {fault.status}: {fault.detail}")
+        if args.speed:
+            _print_speed(summary["speed"])
         report.print_rows(
             [
                 ("Device", f"{device.name} ({device.description})"),
+                *([("Note", _PARAVIRTUAL)] if summary["paravirtual"] else []),
                 ("Cases", ", ".join(f"{count} {status}" for status, count in counts.items())),
                 ("Report", str(args.report)),
             ]
