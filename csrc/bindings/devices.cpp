@@ -2,6 +2,7 @@
 
 #include "bindings/docstrings.h"
 #include "bindings/python_host.h"
+#include "device/small_feeds.h"
 #include "memory/stats.h"
 #include "runtime/command_buffer.h"
 #include "runtime/in_flight_work.h"
@@ -36,6 +37,7 @@ py::object get_stats() {
   counters["bytes_allocated"] = now.bytes_allocated;
   counters["bytes_pooled"] = pooled_host_bytes();
   counters["compilations"] = now.compilations;
+  counters["small_feed_bytes"] = small_feed_bytes();
   return counters;
 }
 

@@ -57,7 +57,8 @@ inline constexpr const char* kStats =
     "- `bytes_copied`: the bytes of all counted copies since it started.\n"
     "- `bytes_allocated`: the bytes in live buffers.\n"
     "- `bytes_pooled`: the freed host memory that is kept for reuse.\n"
-    "- `compilations`: how often it has called a GPU's compiler (MPSGraph's, Metal's or NVRTC).";
+    "- `compilations`: how often it has called a GPU's compiler (MPSGraph's, Metal's or NVRTC).\n"
+    "- `small_feed_bytes`: the bytes of feeds under one page that Metal has copied in place of sharing them.";
 inline constexpr const char* kBuffer =
     "A run of bytes on a device. A new one is zeroed; on Metal it is a shared `MTLBuffer`.";
 inline constexpr const char* kBufferWrap =

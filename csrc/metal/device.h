@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "device/device.h"
+#include "device/small_feeds.h"
 #include "metal/kernels/library.h"
 #include "metal/objects/buffers.h"
 #include "metal/queue.h"
@@ -12,7 +13,7 @@ namespace mg::metal {
 
 class Segment;
 
-class MetalDevice final : public Device {
+class MetalDevice final : public Device, public CopiesSmallFeeds {
  public:
   explicit MetalDevice(id<MTLDevice> device);
 
@@ -22,6 +23,7 @@ class MetalDevice final : public Device {
   BufferPtr allocate(int64_t size) override { return allocator_.allocate(size); }
   BufferPtr alias(const BufferPtr& buffer) override { return allocator_.alias(buffer); }
   BufferPtr import_handle(void* handle, bool readonly, std::shared_ptr<void> owner) override;
+  bool prefers_copy(const TensorData& feed) const override;
 
   std::string why_unsupported(const Graph& graph, const Node& node) const override;
   bool has_fused(const Graph& graph, const Node& node) const override;

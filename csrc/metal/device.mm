@@ -1,5 +1,7 @@
 #include "metal/device.h"
 
+#include <unistd.h>
+
 #include <bit>
 
 #include "memory/copy.h"
@@ -17,6 +19,23 @@ namespace {
 // Weights on a coarser boundary than their element size are bound where they lie; MPS's kernels favour it.
 constexpr uintptr_t kWeightAlignment = 16;
 
+// The families that workarounds tell apart. Older SDKs lack the later names, but the numbers are consecutive.
+constexpr int kOldestFamily = 7;
+constexpr int kNewestFamily = 10;
+
+System system_of(id<MTLDevice> device) {
+  System system{.macos = 15};
+  if (@available(macOS 26.0, *)) system.macos = 26;
+  if (@available(macOS 27.0, *)) system.macos = 27;
+  // A virtual GPU reports less than the one underneath it has.
+  if (to_text(device.name).find("Paravirtual") != std::string::npos) return system;
+  for (int family = kOldestFamily; family <= kNewestFamily; ++family) {
+    if ([device supportsFamily:static_cast<MTLGPUFamily>(MTLGPUFamilyApple7 + (family - kOldestFamily))])
+      system.gpu_family = family;
+  }
+  return system;
+}
+
 class MetalCompiler final : public Compiler {
  public:
   explicit MetalCompiler(MetalDevice& device) : device_(device) {}
@@ -25,12 +44,15 @@ class MetalCompiler final : public Compiler {
     return guarded([&] {
       const MetalProgram::Supplies supplies{
           .device = device_.object(),
+          .system = system_of(device_.object()),
           .kernels = device_.kernels(),
           .upload =
-              [&](const TensorData& constant) {
+              [&](const TensorData& constant, bool at_byte_zero) {
                 // A kernel and a segment may know one weight under two shapes.
                 const TensorData flat = constant.reshaped({constant.count()});
-                return weights_.get<TensorData>(flat, "resident", [&] { return upload(flat); });
+                const bool in_place = can_stay(flat, at_byte_zero);
+                return weights_.get<TensorData>(flat, in_place ? "resident" : "copied",
+                                                [&] { return upload(flat, in_place); });
               },
           .scratch = [&](size_t slot, int64_t size) { return scratch(slot, size); },
       };
@@ -49,12 +71,19 @@ class MetalCompiler final : public Compiler {
     return buffer;
   }
 
-  std::shared_ptr<TensorData> upload(const TensorData& constant) {
+  static bool can_stay(const TensorData& constant, bool at_byte_zero) {
+    const uintptr_t alignment =
+        at_byte_zero ? static_cast<uintptr_t>(sysconf(_SC_PAGESIZE)) : kWeightAlignment;
+    return constant.nbytes() > kMaxEmbeddedBytes &&
+           reinterpret_cast<uintptr_t>(constant.address()) % alignment == 0;
+  }
+
+  std::shared_ptr<TensorData> upload(const TensorData& constant, bool in_place) {
     // A small constant is part of the program, like those that an executable holds, so its copy is not
     // counted.
     const bool is_large = constant.nbytes() > kMaxEmbeddedBytes;
     BufferPtr buffer;
-    if (is_large && reinterpret_cast<uintptr_t>(constant.address()) % kWeightAlignment == 0) {
+    if (in_place) {
       // Only the weight's own pages, since Metal makes a whole buffer resident.
       buffer = device_.alias(wrap_host(constant.address(), constant.nbytes(), true, constant.buffer));
     }
@@ -99,6 +128,11 @@ BufferPtr MetalDevice::import_handle(void* handle, bool readonly, std::shared_pt
     require_same(buffer.device);
     return allocator_.import(buffer, readonly, std::move(owner));
   });
+}
+
+// Work in flight may be writing the feed through another wrap of its memory.
+bool MetalDevice::prefers_copy(const TensorData& feed) const {
+  return feed.nbytes() < sysconf(_SC_PAGESIZE) && queue_.is_idle();
 }
 
 void MetalDevice::require_same(id<MTLDevice> other) const {

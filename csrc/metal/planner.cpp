@@ -17,8 +17,9 @@ namespace {
 // result of it. A kernel that needs none runs ahead of it.
 class Planner {
  public:
-  explicit Planner(KernelChoice choice)
-      : graph_(std::move(choice.graph)),
+  Planner(KernelChoice choice, const System& system)
+      : system_(system),
+        graph_(std::move(choice.graph)),
         kernels_(std::move(choice.kernels)),
         schedule_(graph_,
                   {.compute = nullptr,
@@ -148,7 +149,7 @@ class Planner {
       outputs.push_back({str("output", outputs.size()), copier[result]});
     }
     segment.set_outputs(std::move(outputs));
-    step.graph = std::make_shared<Graph>(apply_workarounds(segment));
+    step.graph = std::make_shared<Graph>(apply_workarounds(segment, system_));
     plan_.steps.push_back(std::move(step));
     schedule_.tick();
     for (const Node* node : std::exchange(open_, {})) is_open_[node->result()] = false;
@@ -219,6 +220,7 @@ class Planner {
     }
   }
 
+  const System& system_;
   const Graph graph_;
   const std::unordered_map<ValueId, NodeKernel> kernels_;
   Schedule schedule_;
@@ -230,8 +232,8 @@ class Planner {
 
 }  // namespace
 
-Plan make_plan(const Graph& graph, const KernelWorks& works) {
-  return Planner(choose_kernels(graph, works)).run();
+Plan make_plan(const Graph& graph, const System& system, const KernelWorks& works) {
+  return Planner(choose_kernels(graph, works), system).run();
 }
 
 }  // namespace mg::metal

@@ -7,6 +7,7 @@
 
 #include "device/device.h"
 #include "metal/kernels/choice.h"
+#include "metal/workarounds/system.h"
 #include "schedule/memory_plan.h"
 #include "schedule/view.h"
 
@@ -36,6 +37,6 @@ struct Plan {
   std::vector<bool> strided_outputs;
 };
 
-Plan make_plan(const Graph& graph, const KernelWorks& works);
+Plan make_plan(const Graph& graph, const System& system, const KernelWorks& works);
 
 }  // namespace mg::metal

@@ -19,9 +19,10 @@ class MetalProgram final : public Program {
   // Where a program gets what it shares with others.
   struct Supplies {
     id<MTLDevice> device;
+    System system;
     KernelLibrary& kernels;
-    // Gives a constant's elements as a vector in the device's memory.
-    std::function<std::shared_ptr<const TensorData>(const TensorData& constant)> upload;
+    // Gives a constant's elements as a vector in the device's memory, at the start of a buffer if asked.
+    std::function<std::shared_ptr<const TensorData>(const TensorData& constant, bool at_byte_zero)> upload;
     // Gives memory of at least this size. Programs may share a slot's: one run's steps are encoded together,
     // and Metal orders the uses of a buffer.
     std::function<BufferPtr(size_t slot, int64_t size)> scratch;
@@ -43,6 +44,7 @@ class MetalProgram final : public Program {
   struct Binding {
     Placement place;
     TensorData data;
+    bool needs_byte_zero = false;
   };
   struct CompiledStep {
     StepKind kind;

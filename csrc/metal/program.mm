@@ -7,27 +7,53 @@
 #include "metal/objects/buffers.h"
 #include "metal/objects/identity.h"
 #include "metal/objects/views.h"
+#include "metal/workarounds/workarounds.h"
 
 namespace mg::metal {
 
 using Kind = Placement::Kind;
 
+namespace {
+
+void encode_copy(Encoder& encoder, const TensorData& source, const TensorData& destination) {
+  if (can_blit(source) && can_blit(destination)) {
+    encode_blit(encoder, source, destination);
+  } else {
+    encode_reshape(encoder, source, destination, {});
+  }
+}
+
+// A copy that lives until the work ends. The pool would take its buffer back as soon as encoding had.
+TensorData copy_to_byte_zero(Encoder& encoder, const TensorData& source) {
+  id<MTLBuffer> object = made([encoder.device() newBufferWithLength:source.nbytes()
+                                                            options:MTLResourceStorageModeShared],
+                              "a buffer");
+  encoder.keep(object);
+  const auto buffer =
+      std::make_shared<MetalBuffer>(source.buffer->device(), object, 0, source.nbytes(), false);
+  TensorData copy = TensorData::dense(buffer, source.dtype, source.shape);
+  encode_copy(encoder, source, copy);
+  return copy;
+}
+
+}  // namespace
+
 MetalProgram::MetalProgram(const Graph& graph, const Supplies& supplies) {
-  Plan plan =
-      make_plan(graph, [&](const NodeKernel& kernel) { return supplies.kernels.pipeline(kernel) != nil; });
+  Plan plan = make_plan(graph, supplies.system,
+                        [&](const NodeKernel& kernel) { return supplies.kernels.pipeline(kernel) != nil; });
   memory_ = std::move(plan.memory);
   strided_inputs_ = std::move(plan.strided_inputs);
   strided_outputs_ = std::move(plan.strided_outputs);
-  for (const TensorData& constant : plan.constants) weights_.push_back(supplies.upload(constant));
   std::vector<BufferPtr> scratch;
   for (const int64_t size : memory_.buffer_sizes) scratch.push_back(supplies.scratch(scratch.size(), size));
 
-  const auto bind = [&](const View& view) -> Binding {
+  const auto bind = [&](const View& view, bool at_byte_zero) -> Binding {
     const Placement place = memory_.placements[view.ref.block];
     TensorData data = TensorData::dense(nullptr, view.dtype, view.shape);
-    if (place.kind == Kind::Input || place.kind == Kind::Output) return {place, data};
+    if (place.kind == Kind::Input || place.kind == Kind::Output) return {place, data, at_byte_zero};
     if (place.kind == Kind::Constant) {
-      data = weights_[place.position]->reshaped(view.shape);
+      weights_.push_back(supplies.upload(plan.constants[place.position], at_byte_zero));
+      data = weights_.back()->reshaped(view.shape);
     } else {
       data.buffer = scratch[place.position];
     }
@@ -38,8 +64,10 @@ MetalProgram::MetalProgram(const Graph& graph, const Supplies& supplies) {
   for (Step& step : plan.steps) {
     CompiledStep& added = steps_.emplace_back();
     added.kind = step.kind;
-    for (const View& view : step.reads) added.reads.push_back(bind(view));
-    for (const View& view : step.writes) added.writes.push_back(bind(view));
+    const std::vector<bool> indexed = step.graph ? needs_byte_zero(*step.graph) : std::vector<bool>();
+    for (size_t i = 0; i < step.reads.size(); ++i)
+      added.reads.push_back(bind(step.reads[i], step.graph && indexed[step.graph->inputs()[i].value]));
+    for (const View& view : step.writes) added.writes.push_back(bind(view, false));
     if (step.kernel) added.pipeline = supplies.kernels.pipeline(*step.kernel);
     added.kernel = std::move(step.kernel);
     if (!step.graph) continue;
@@ -54,7 +82,9 @@ void MetalProgram::encode(Encoder& encoder, std::span<const TensorData> inputs,
   const auto resolve = [&](const std::vector<Binding>& bindings) {
     std::vector<TensorData> views;
     views.reserve(bindings.size());
-    for (const auto& [place, data] : bindings) {
+    for (const Binding& binding : bindings) {
+      const Placement& place = binding.place;
+      const TensorData& data = binding.data;
       const TensorData& whole = place.kind == Kind::Input    ? inputs[place.position]
                                 : place.kind == Kind::Output ? outputs[place.position]
                                                              : data;
@@ -70,7 +100,7 @@ void MetalProgram::encode(Encoder& encoder, std::span<const TensorData> inputs,
 
   std::vector<KernelDispatch> in_a_row;
   for (const CompiledStep& step : steps_) {
-    const std::vector<TensorData> reads = resolve(step.reads);
+    std::vector<TensorData> reads = resolve(step.reads);
     std::vector<TensorData> writes = resolve(step.writes);
     if (step.kind == StepKind::Copy && same_view(reads[0], writes[0])) continue;
     if (!step.kernel || orders_each_step) encode_kernels(encoder, std::exchange(in_a_row, {}));
@@ -79,11 +109,13 @@ void MetalProgram::encode(Encoder& encoder, std::span<const TensorData> inputs,
       writes.insert(writes.end(), reads.begin(), reads.end());
       in_a_row.push_back({step.pipeline, &*step.kernel, std::move(writes)});
     } else if (step.segment) {
+      for (size_t i = 0; i < reads.size(); ++i) {
+        if (step.reads[i].needs_byte_zero && offset_in_object(reads[i]) != 0)
+          reads[i] = copy_to_byte_zero(encoder, reads[i]);
+      }
       step.segment->encode(encoder, bind_all(reads), bind_all(writes));
-    } else if (can_blit(reads[0]) && can_blit(writes[0])) {
-      encode_blit(encoder, reads[0], writes[0]);
     } else {
-      encode_reshape(encoder, reads[0], writes[0], {});
+      encode_copy(encoder, reads[0], writes[0]);
     }
   }
   encode_kernels(encoder, in_a_row);

@@ -26,6 +26,11 @@ class Queue {
   // Encodes the tasks and commits them, one caller at a time. An error ends the encoding, and the event then
   // raises it once the earlier tasks have run.
   EventPtr submit(std::span<const Task> tasks);
+  // Whether all that was committed has ended.
+  bool is_idle() const {
+    const uint64_t begun = progress_.last_begun();
+    return progress_.last_ended() >= begun;
+  }
 
  private:
   friend class Encoder;

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/host.h"
+#include "device/small_feeds.h"
 #include "memory/copy.h"
 #include "memory/stats.h"
 #include "runtime/in_flight_work.h"
@@ -38,6 +39,22 @@ bool runs_as_given(const Program& program, std::span<const TensorData> inputs,
     }
   }
   return true;
+}
+
+// The feed itself, or a copy in the device's memory if the device prefers one. A feed that is also an output
+// must stay the same memory.
+TensorData copied_if_small(Device& device, const TensorData& feed, std::span<const TensorData> outputs) {
+  const auto* copier = dynamic_cast<const CopiesSmallFeeds*>(&device);
+  if (!copier || feed.buffer->device() || feed.buffer->has_pending_work() || !feed.is_dense() ||
+      !feed.is_aligned() || !copier->prefers_copy(feed) ||
+      std::any_of(outputs.begin(), outputs.end(),
+                  [&](const TensorData& output) { return may_overlap(feed, output); })) {
+    return feed;
+  }
+  TensorData copy = device.allocate_tensor(feed.dtype, feed.shape);
+  copy_elements(feed, copy);
+  count_small_feed(feed.nbytes());
+  return copy;
 }
 
 // Copies out of a device whose memory the host cannot see.
@@ -209,7 +226,10 @@ void Submission::run_staged(const std::shared_ptr<Program>& program, std::span<c
                             std::span<const TensorData> outputs) {
   std::vector<TensorData> bound_inputs;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    std::optional<TensorData> bound = bind(inputs[i], false);
+    // Work that is not committed yet may be about to write the feed.
+    const bool may_copy = !batch_ && never_staged_.empty();
+    std::optional<TensorData> bound =
+        bind(may_copy ? copied_if_small(device_, inputs[i], outputs) : inputs[i], false);
     bound_inputs.push_back(bound && program->can_read(i, *bound) ? *std::move(bound) : to_device(inputs[i]));
   }
 

@@ -112,6 +112,7 @@ def stats() -> dict[str, int]:
     - `bytes_allocated`: the bytes in live buffers.
     - `bytes_pooled`: the freed host memory that is kept for reuse.
     - `compilations`: how often it has called a GPU's compiler (MPSGraph's, Metal's or NVRTC).
+    - `small_feed_bytes`: the bytes of feeds under one page that Metal has copied in place of sharing them.
     """
 
 # Data

@@ -130,7 +130,6 @@ def test_a_transposed_bfloat16_weight_aborts_on_macos_27():
     ("prefix", "make", "wrong", "right"),
     [
         ("matrixMul", lambda k: (ones(16, k), ones(k, 16)), 32767, 32766),
-        ("matrixMul", lambda n: (ones(1, 1), ones(1, n)), 32769, 32768),
         ("matrixMul", lambda rank: (ones(*[2] * rank, dtype=np.float16), ones(2, 2, dtype=np.float16)), 3, 2),
         ("pad", lambda rank: (ones(*[1] * (rank - 1), 65536), 0, [0] * rank, [0] * rank, 0.0), 5, 4),
         ("convolution2DWith", lambda n: (ones(1, 1, 1, 1), ones(n, 1, 1, 1), window()), 65537, 65536),

@@ -125,7 +125,7 @@ def test_a_reshaped_view_is_bound_through_the_identity(standin):
 
 
 def test_memory_that_metal_will_not_wrap_is_copied_and_counted(standin):
-    x, y = noise(8), np.zeros(8, np.float32)
+    x, y = noise(4096), np.zeros(4096, np.float32)
     exe = compiled(lambda x: {"y": x + x}, x)
     with standin.hardware(refuse_no_copy=True):
         with copying(x.nbytes + y.nbytes):

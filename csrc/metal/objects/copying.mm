@@ -24,7 +24,7 @@ std::shared_ptr<Segment> MetalDevice::copier_for(DType dtype, const Shape& shape
   if (!copier_ || copier_type_ != type) {
     Graph graph;
     graph.set_outputs({{"copy", graph.add_input("source", type)}});
-    copier_ = std::make_shared<Segment>(device_, apply_workarounds(graph));
+    copier_ = std::make_shared<Segment>(device_, apply_workarounds(graph, {}));
     copier_type_ = type;
   }
   return copier_;

@@ -179,8 +179,8 @@ std::shared_ptr<void> object_for(const TensorData& view, ObjectKind kind) {
 PackageOrder write_package(Device& device, const Graph& graph, const std::string& path) {
   return guarded([&] {
     NSURL* location = package_url(path);
-    // An app has none of our kernels, so the whole graph is one segment.
-    const Segment segment(static_cast<MetalDevice&>(device).object(), apply_workarounds(graph));
+    // An app has none of our kernels, so the whole graph is one segment. It may run on any system.
+    const Segment segment(static_cast<MetalDevice&>(device).object(), apply_workarounds(graph, {}));
     MPSGraphExecutableSerializationDescriptor* descriptor = [MPSGraphExecutableSerializationDescriptor new];
     descriptor.deploymentPlatform = MPSGraphDeploymentPlatformMacOS;
     descriptor.minimumDeploymentTarget = @"15.0.0";  // the default is the newest system

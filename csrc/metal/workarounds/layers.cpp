@@ -62,7 +62,7 @@ ValueId attend_in_groups(Rewriter& r, const Node& node, ValueId mask) {
     mask = r.broadcast(mask, {masks[0], heads * group, queries[2], masks[3]});
     mask = r.reshape(mask, {masks[0], heads, rows, masks[3]});
   }
-  const int64_t tile = std::clamp<int64_t>(kMaxScores / (keys[0] * keys[1] * keys[2]), 1, kMaxMatrixExtent);
+  const int64_t tile = std::max<int64_t>(kMaxScores / (keys[0] * keys[1] * keys[2]), 1);
   const ValueId result = r.concat_tiles(2, rows, tile, [&](int64_t begin, int64_t end) {
     const bool per_row = mask != kNoValue && r.shape(mask)[2] > 1;
     return attend(r, r.slice(query, 2, begin, end), node.operands[1], node.operands[2],
@@ -113,8 +113,8 @@ ValueId keep_softmax_unfused(Rewriter& r, const Node& node) {
   if (!weighs[0] && !weighs[1]) return kNoValue;
   const DType dtype = r.dtype(node.result());
   if (dtype != DType::Float32) {
-    // Fused halves are wrong only in a batch. There they are multiplied in float32 anyway, which can hold
-    // the addend.
+    // Fused halves are wrong only in a batch. There they are multiplied in float32, which can hold the
+    // addend.
     if (!is_half(dtype) || node.op != Op::MatMul || r.graph.rank(operands[1]) == 2) return kNoValue;
     for (ValueId& x : operands) x = r.cast(x, DType::Float32);
   }
@@ -141,18 +141,15 @@ ValueId expand_attention(Rewriter& r, const Node& node) {
   return r.select(blind, zero, attend_in_groups(r, node, r.select(blind, zero, mask)));
 }
 
-// One 2-D product per tile of output features, then the bias. Above rank 2, the bias has gone missing and
+// One 2-D product, then the bias. Above rank 2, the bias has gone missing and
 // half precision has varied between runs.
 ValueId expand_linear(Rewriter& r, const Node& node) {
   if (node.op != Op::Linear) return kNoValue;
   const Shape shape = r.shape(node.result());
   const ValueId rows = r.reshape(node.operands[0], as_rows(r.shape(node.operands[0])));
   const ValueId weight = node.operands[1];
-  ValueId result = r.concat_tiles(1, shape.back(), kMaxMatrixExtent, [&](int64_t begin, int64_t end) {
-    return r.add(Op::MatMul,
-                 {rows, node.attrs.flag(Attr::Transposed) ? r.swap_last_axes(r.slice(weight, 0, begin, end))
-                                                          : r.slice(weight, 1, begin, end)});
-  });
+  ValueId result =
+      r.add(Op::MatMul, {rows, node.attrs.flag(Attr::Transposed) ? r.swap_last_axes(weight) : weight});
   if (const ValueId bias = node.operand("bias"); bias != kNoValue) result = r.add(Op::Add, {result, bias});
   return r.reshape(result, shape);
 }

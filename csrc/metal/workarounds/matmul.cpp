@@ -24,11 +24,10 @@ ValueId with_rank(Rewriter& r, ValueId x, size_t rank) {
 
 }  // namespace
 
-// Rank 5 aborts, and half precision varies between runs on M5 above rank 2.
+// Rank 5 aborts, and a product with one matrix on its right is best at rank 2.
 ValueId flatten_matmul(Rewriter& r, const Node& node) {
   if (node.op != Op::MatMul || r.graph.rank(node.result()) == 2) return kNoValue;
   const Shape shape = r.shape(node.result());
-  const DType dtype = r.dtype(node.result());
   const ValueId a = node.operands[0];
   const ValueId b = node.operands[1];
   if (const Shape matrix = with_batch({}, r.shape(b)); element_count(matrix) == element_count(r.shape(b))) {
@@ -39,9 +38,8 @@ ValueId flatten_matmul(Rewriter& r, const Node& node) {
   const bool merges = shape.size() > kMaxKernelRank || count > kMaxBatch;
   const auto prepared = [&](ValueId x) {
     const Shape own = r.shape(x);
-    x = merges ? r.reshape(r.broadcast(x, with_batch(batch, own)), with_batch({count}, own))
-               : with_rank(r, x, shape.size());
-    return is_half(dtype) ? r.cast(x, DType::Float32) : x;
+    return merges ? r.reshape(r.broadcast(x, with_batch(batch, own)), with_batch({count}, own))
+                  : with_rank(r, x, shape.size());
   };
   const ValueId left = prepared(a);
   const ValueId right = prepared(b);
@@ -50,7 +48,7 @@ ValueId flatten_matmul(Rewriter& r, const Node& node) {
   };
   const ValueId product =
       merges ? r.concat_tiles(0, count, kMaxBatch, part) : r.add(Op::MatMul, {left, right});
-  return r.reshape(r.cast(product, dtype), shape);
+  return r.reshape(product, shape);
 }
 
 // MPSGraph aborts on an integer matrix product.
@@ -72,31 +70,27 @@ ValueId multiply_integer_matrices(Rewriter& r, const Node& node) {
   });
 }
 
-ValueId tile_matmul(Rewriter& r, const Node& node) {
-  if (node.op != Op::MatMul) return kNoValue;
-  const Shape shape = r.shape(node.result());
+ValueId widen_batched_halves(Rewriter& r, const Node& node) {
   const DType dtype = r.dtype(node.result());
-  const size_t down = shape.size() - 2;
-  const size_t across = shape.size() - 1;
-  const int64_t inner = r.shape(node.operands[0]).back();
-  if (std::max(shape[down], shape[across]) <= kMaxMatrixExtent && inner <= kMaxInnerExtent) return kNoValue;
+  if (node.op != Op::MatMul || !is_half(dtype) || r.graph.rank(node.result()) == 2) return kNoValue;
+  const auto wide = [&](size_t operand) { return r.cast(node.operands[operand], DType::Float32); };
+  return r.cast(r.add(Op::MatMul, {wide(0), wide(1)}), dtype);
+}
 
-  // Partial sums would round twice, or overflow, in half precision.
-  const DType partial = inner > kMaxInnerExtent ? DType::Float32 : dtype;
-  const auto product = [&](ValueId a, ValueId b) {
-    return r.sum_tiles(inner, kMaxInnerExtent, [&](int64_t begin, int64_t end) {
-      return r.add(Op::MatMul, {r.cast(r.slice(a, across, begin, end), partial),
-                                r.cast(r.slice(b, down, begin, end), partial)});
-    });
-  };
-  const ValueId result =
-      r.concat_tiles(down, shape[down], kMaxMatrixExtent, [&](int64_t top, int64_t bottom) {
-        const ValueId rows = r.slice(node.operands[0], down, top, bottom);
-        return r.concat_tiles(across, shape[across], kMaxMatrixExtent, [&](int64_t left, int64_t right) {
-          return product(rows, r.slice(node.operands[1], across, left, right));
-        });
-      });
-  return r.cast(result, dtype);
+// A product of slices that are still views has been as wrong as the whole. Partial sums would round twice, or
+// overflow, in half precision.
+ValueId split_inner_axis(Rewriter& r, const Node& node) {
+  if (node.op != Op::MatMul) return kNoValue;
+  const int64_t inner = r.shape(node.operands[0]).back();
+  if (inner <= kMaxInnerExtent) return kNoValue;
+  const size_t rank = r.graph.rank(node.result());
+  const ValueId sum = r.sum_tiles(inner, kMaxInnerExtent, [&](int64_t begin, int64_t end) {
+    const auto part = [&](size_t operand, size_t axis) {
+      return r.pack(r.cast(r.slice(node.operands[operand], axis, begin, end), DType::Float32), {Op::Slice});
+    };
+    return r.add(Op::MatMul, {part(0, rank - 1), part(1, rank - 2)});
+  });
+  return r.cast(sum, r.dtype(node.result()));
 }
 
 // MPSGraph may hand the kernel a view. A broadcast one gives zeros, and the float16 matrix-vector kernel
@@ -108,8 +102,11 @@ ValueId pack_matrices(Rewriter& r, const Node& node) {
                           std::min(shape[shape.size() - 2], shape.back()) <= kMaxVectors &&
                           (shape.back() == 1 || ViewChain(r.graph, node.operands[1]).has(Op::Transpose));
   ValueIds operands = node.operands;
-  for (ValueId& x : operands)
+  for (ValueId& x : operands) {
     x = minds_gaps ? r.pack(x, {Op::Broadcast, Op::Slice}) : r.pack(x, {Op::Broadcast});
+    // In a batch, a transpose can put another axis between the rows.
+    if (minds_gaps && shape.size() > 2) x = r.pack(x, {Op::Transpose});
+  }
   return operands == node.operands ? kNoValue : r.add(Op::MatMul, operands);
 }
 

@@ -14,6 +14,7 @@ namespace {
 
 // MPSGraph is not known to take other blocks than multiples of this.
 constexpr int64_t kBlockMultiple = 16;
+constexpr int64_t kMaxExpandedRows = 32768;
 
 bool holds_only_bytes(const TensorData* constant) {
   if (!constant) return false;
@@ -46,7 +47,7 @@ ValueId expand_in_tiles(Rewriter& r, const Node& node) {
   const ValueId x = node.operand("x");
   const ValueId bias = node.operand("bias");
   const Shape shape = r.shape(node.result());
-  return r.concat_tiles(shape.size() - 1, shape.back(), kMaxMatrixExtent, [&](int64_t begin, int64_t end) {
+  return r.concat_tiles(shape.size() - 1, shape.back(), kMaxExpandedRows, [&](int64_t begin, int64_t end) {
     const auto tile = [&](ValueId all) { return r.graph.rank(all) == 0 ? all : r.slice(all, 0, begin, end); };
     const ValueId weight = dequantize(r,
                                       {tile(node.operand("data")), tile(node.operand("scales")),

@@ -1,4 +1,4 @@
-// The workarounds, by family. docs/metal.md gives the fault behind each, and tests/metal/ provokes it.
+// The workarounds, by family. faults.def gives the fault behind each, and tests/metal/ provokes it.
 #pragma once
 
 #include "metal/workarounds/rewriter.h"
@@ -29,8 +29,13 @@ ValueId pack_convolution(Rewriter& r, const Node& node);
 // matmul.cpp
 ValueId flatten_matmul(Rewriter& r, const Node& node);
 ValueId multiply_integer_matrices(Rewriter& r, const Node& node);
-ValueId tile_matmul(Rewriter& r, const Node& node);
+ValueId widen_batched_halves(Rewriter& r, const Node& node);
+ValueId split_inner_axis(Rewriter& r, const Node& node);
 ValueId pack_matrices(Rewriter& r, const Node& node);
+
+// flattening.cpp
+// Runs last, since the workarounds add both products and reshapes.
+Graph flatten_ahead_of_products(const Graph& graph);
 
 // ordering.cpp
 ValueId find_first_extreme(Rewriter& r, const Node& node);
@@ -59,9 +64,7 @@ ValueId compare_for_sign(Rewriter& r, const Node& node);
 inline constexpr int64_t kMaxConvolutionExtent = 65536;
 // Convolutions, and matrix products with a bias, count their batch in 16 bits.
 inline constexpr int64_t kMaxBatch = 65535;
-// Matrix products go wrong when an output axis is longer.
-inline constexpr int64_t kMaxMatrixExtent = 32768;
-// On M1 and M2, they read past their operands when the inner axis is longer.
+// On M1 and M2, matrix products read past their operands when the inner axis is longer.
 inline constexpr int64_t kMaxInnerExtent = 32766;
 
 }  // namespace mg::metal

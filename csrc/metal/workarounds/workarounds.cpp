@@ -10,38 +10,44 @@
 namespace mg::metal {
 namespace {
 
+struct Remedy {
+  Fault fault;
+  Workaround workaround;
+};
+
 // Each may rely on those after it.
-constexpr std::array kWorkarounds = {
-    keep_softmax_unfused,
-    expand_attention,
-    expand_linear,
-    dequantize_whole_bytes,
-    expand_integer_linear,
-    pool_in_two_dimensions,
-    lift_convolution,
-    pad_after_transposed_convolution,
-    spread_transposed_convolution,
-    tile_convolution,
-    pack_convolution,
-    flatten_matmul,
-    multiply_integer_matrices,
-    tile_matmul,
-    pack_matrices,
-    find_first_extreme,
-    sort_by_unique_keys,
-    gather_dynamic_slice,
-    select_updated_slice,
-    combine_before_scatter,
-    flatten_indexing,
-    pad_by_concat,
-    widen_reduction,
-    merge_reduced_axes,
-    merge_other_axes,
-    multiply_out_integer_power,
-    guard_integer_division,
-    take_modulo_of_magnitudes,
-    guard_shift,
-    compare_for_sign,
+constexpr std::array kRemedies = {
+    Remedy{Fault::FusedAttention, keep_softmax_unfused},
+    Remedy{Fault::FusedAttention, expand_attention},
+    Remedy{Fault::ProductRank, expand_linear},
+    Remedy{Fault::Dequantization, dequantize_whole_bytes},
+    Remedy{Fault::IntegerProduct, expand_integer_linear},
+    Remedy{Fault::Pooling, pool_in_two_dimensions},
+    Remedy{Fault::ConvolutionForms, lift_convolution},
+    Remedy{Fault::ConvolutionForms, pad_after_transposed_convolution},
+    Remedy{Fault::ConvolutionForms, spread_transposed_convolution},
+    Remedy{Fault::LargeConvolution, tile_convolution},
+    Remedy{Fault::StridedOperand, pack_convolution},
+    Remedy{Fault::ProductRank, flatten_matmul},
+    Remedy{Fault::IntegerProduct, multiply_integer_matrices},
+    Remedy{Fault::BatchedHalves, widen_batched_halves},
+    Remedy{Fault::LongInnerAxis, split_inner_axis},
+    Remedy{Fault::StridedOperand, pack_matrices},
+    Remedy{Fault::Sorting, find_first_extreme},
+    Remedy{Fault::Sorting, sort_by_unique_keys},
+    Remedy{Fault::ComputedSlice, gather_dynamic_slice},
+    Remedy{Fault::ComputedSlice, select_updated_slice},
+    Remedy{Fault::IndexedIntegers, combine_before_scatter},
+    Remedy{Fault::IndexedIntegers, flatten_indexing},
+    Remedy{Fault::KernelRank, pad_by_concat},
+    Remedy{Fault::KernelRank, widen_reduction},
+    Remedy{Fault::KernelRank, merge_reduced_axes},
+    Remedy{Fault::KernelRank, merge_other_axes},
+    Remedy{Fault::IntegerArithmetic, multiply_out_integer_power},
+    Remedy{Fault::IntegerArithmetic, guard_integer_division},
+    Remedy{Fault::IntegerArithmetic, take_modulo_of_magnitudes},
+    Remedy{Fault::IntegerArithmetic, guard_shift},
+    Remedy{Fault::IntegerArithmetic, compare_for_sign},
 };
 
 // A softmax over about 1.5 billion elements has given NaN.
@@ -141,10 +147,15 @@ bool has_fused(const Graph& graph, const Node& node) {
   }
 }
 
-Graph apply_workarounds(const Graph& graph) {
+Graph apply_workarounds(const Graph& graph, const System& system) {
+  std::vector<Workaround> needed;
+  for (const auto& [fault, workaround] : kRemedies) {
+    if (system.has(fault)) needed.push_back(workaround);
+  }
   Graph result =
       rewrite(expand_packed_weights(rewrite(graph, add_safeguards)),
-              [](Graph& target, const Node& node) { return Rewriter(target, kWorkarounds).apply(node); });
+              [&](Graph& target, const Node& node) { return Rewriter(target, needed).apply(node); });
+  if (system.has(Fault::FlattenedOperand)) result = flatten_ahead_of_products(result);
   compute_each_output(result);
   for (const Node& node : result.nodes()) {
     if (const std::string reason = why_unsupported(result, node); !reason.empty()) {
@@ -152,6 +163,20 @@ Graph apply_workarounds(const Graph& graph) {
     }
   }
   return result;
+}
+
+std::vector<bool> needs_byte_zero(const Graph& graph) {
+  std::vector<bool> needs(graph.value_count());
+  for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
+    if (node->op == Op::Gather) {
+      needs[node->operands[0]] = true;
+      // The lowering casts wider indices, which makes a new tensor.
+      if (graph.dtype(node->operands[1]) == DType::Int32) needs[node->operands[1]] = true;
+    } else if (needs[node->result()] && is_view(graph, *node)) {
+      needs[node->operands[0]] = true;
+    }
+  }
+  return needs;
 }
 
 std::vector<bool> tolerates_strides(const Graph& graph) {

@@ -135,7 +135,8 @@ STANDIN_HIDES_NEWER_SELECTORS
 }
 
 - (NSString*)name {
-  return @"Stand-in (not Apple hardware)";
+  return get("paravirtual") != 0 ? @"Stand-in (not Apple hardware) for an Apple Paravirtual device"
+                                 : @"Stand-in (not Apple hardware)";
 }
 - (uint64_t)registryID {
   return 1;
@@ -148,6 +149,8 @@ STANDIN_HIDES_NEWER_SELECTORS
 }
 
 - (BOOL)supportsFamily:(MTLGPUFamily)family {
+  // Apple's own families count up from 1001.
+  if (family < MTLGPUFamilyMac2) return family - 1000 <= get("gpu");
   return family != MTLGPUFamilyMetal4 || (get("macos") >= 260000 && get("no_metal4_gpu") == 0);
 }
 

@@ -111,7 +111,8 @@ char* Exchange::at(int64_t offset) { return process().memory + offset; }
 
 std::string Exchange::ask(const std::string& fields) const {
   process().send_line("{" + fields + R"(,"free":)" + std::to_string(used_) + R"(,"macos":)" +
-                      std::to_string(get("macos")) + R"(,"readings":")" + other_readings() + "\"}\n");
+                      std::to_string(get("macos")) + R"(,"gpu":)" + std::to_string(get("gpu")) +
+                      R"(,"readings":")" + other_readings() + "\"}\n");
   const std::string reply = process().read_line();
   if (reply.starts_with('!')) violation(reply.substr(1));
   return reply;

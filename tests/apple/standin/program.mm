@@ -86,7 +86,7 @@ std::vector<Type> Program::infer(const std::vector<int>& targets) {
   for (const int i : needed_by(targets, true)) {
     // A constant is sent again, since its value can decide a shape.
     if (nodes_[i].type && !nodes_[i].selector.starts_with("constant")) {
-      append(feeds, '[' + std::to_string(i) + ',' + type_json(*nodes_[i].type) + ",null,null]");
+      append(feeds, '[' + std::to_string(i) + ',' + type_json(*nodes_[i].type) + ",null,null,0]");
       continue;
     }
     append(nodes, node_json(i, nodes_[i], exchange));
@@ -116,7 +116,8 @@ void Program::run(const std::map<int, Feed>& feeds, const std::vector<int>& targ
     const int64_t offset = exchange.reserve(view.packed_size());
     view.read(Exchange::at(offset));
     append(fed, '[' + std::to_string(i) + ',' + type_json({view.type, view.shape}) + ',' +
-                    std::to_string(offset) + ',' + (strided_view ? describe(view.strides) : "null") + ']');
+                    std::to_string(offset) + ',' + (strided_view ? describe(view.strides) : "null") + ',' +
+                    std::to_string(view.offset) + ']');
   }
   Extents strided;
   for (size_t i = 0; i < targets.size(); ++i)

@@ -46,6 +46,7 @@ struct State {
   std::condition_variable changed;
   std::map<std::string, int64_t, std::less<>> numbers{
       {"macos", parse_version(environment("STANDIN_MACOS", "27"))},
+      {"gpu", std::strtol(environment("STANDIN_GPU", "0"), nullptr, 10)},
       {"max_buffer_length", int64_t{8} << 30},
   };
   std::map<std::string, int64_t, std::less<>> calls;

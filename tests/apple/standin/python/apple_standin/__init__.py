@@ -24,6 +24,7 @@ _SWITCHES = (
     "no_gpu",
     "no_default_device",
     "no_metal4_gpu",
+    "paravirtual",
     "no_shared_events",
     "no_shader_compiler",
     "faulty_shader_compiler",
@@ -65,16 +66,20 @@ def _counts(lines):
 
 
 @contextlib.contextmanager
-def playing(macos=None, readings=None):
-    """Play a macOS version and the other reading of some facts, here and in child processes.
+def playing(macos=None, readings=None, gpu=None):
+    """Play a macOS version, a GPU and the other reading of some facts, here and in child processes.
 
     `macos` is 15, "15.2", 26 or 27. `readings` is "all", or names from READINGS.
+    `gpu` is the number of an Apple family, or 0 for a GPU that names none and has the faults of them all.
     """
     with contextlib.ExitStack() as stack:
         if macos is not None:
             major, _, minor = str(macos).partition(".")
             stack.enter_context(_setting("macos", int(major) * 10000 + int(minor or 0) * 100))
             stack.enter_context(_exported("STANDIN_MACOS", str(macos)))
+        if gpu is not None:
+            stack.enter_context(_setting("gpu", gpu))
+            stack.enter_context(_exported("STANDIN_GPU", str(gpu)))
         if readings is not None:
             names = [readings] if isinstance(readings, str) else list(readings)
             if unknown := set(names) - {"all", *READINGS}:

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .registry import poison
+from .products import overruns
+from .registry import poison, require
 
 _ALIASES = ("identity", "reshape", "reinterpret")
 _VIEWS = (*_ALIASES, "transpose", "slice", "broadcast", "reverse")
@@ -19,6 +20,12 @@ class _Origin:
     owner: int | None = None
     # "product", then "scores" once a bias or scale is applied, then "weights" after a softmax.
     stage: str = ""
+    # Whether it is a feed with an offset or strides, under any shape or dtype.
+    shifted: bool = False
+    # Whether it comes straight from a reshape to a lower rank.
+    flattened: bool = False
+    # The shape of the tensor that it is a slice of.
+    cut_from: tuple = ()
 
 
 def _breaks_fusion(value):
@@ -28,9 +35,9 @@ def _breaks_fusion(value):
 class Optimiser:
     """Follows one evaluation, node by node."""
 
-    def __init__(self, run):
+    def __init__(self, run, shifted_feeds=()):
         self._run = run
-        self._origins = {}
+        self._origins = {index: _Origin(shifted=True) for index in shifted_feeds}
         self._views = []  # Kept alive, as `Run` knows them by id().
 
     def _origin(self, index):
@@ -55,16 +62,37 @@ class Optimiser:
         owner = None if selector.startswith(_SOURCES) else index
         if selector.startswith(_ALIASES):
             owner = self._origin(operands[0]).owner
-        self._origins[index] = _Origin(owner, self._stage(selector, operands, values))
+        self._origins[index] = _Origin(
+            owner,
+            self._stage(selector, operands, values),
+            shifted=selector.startswith(_ALIASES) and self._origin(operands[0]).shifted,
+            flattened=selector.startswith("reshape") and result.ndim < values[operands[0]].ndim,
+            cut_from=values[operands[0]].shape if selector.startswith("slice") else (),
+        )
+        self._check_operands(selector, [self._origin(operand) for operand in operands])
         if selector.startswith(_VIEWS):
             self._note_view(values[operands[0]], result)
             return result
         ends_attention = selector.startswith("matrixMul") and any(
             self._origin(operand).stage == "weights" for operand in operands
         )
+        if selector.startswith("matrixMul") and self._sees_through_slices(operands, values):
+            return poison(result.shape, result.dtype)
         if ends_attention and result.dtype == np.float32:
             return poison(result.shape, result.dtype)  # It stands for the leak in the fused kernel.
         return np.asarray(result, order="C")
+
+    def _check_operands(self, selector, origins):
+        if selector.startswith("matrixMul") and self._run.macos >= 260000:
+            require(not any(x.flattened for x in origins), "a reshape to a lower rank feeds a product")
+        if selector.startswith("gather"):
+            require(not any(x.shifted for x in origins), "gather has an operand at an offset")
+
+    def _sees_through_slices(self, operands, values):
+        """Slicing a long inner axis inside the graph does not cure its product."""
+        left, right = (self._origin(operand).cut_from for operand in operands)
+        inner = max((*left[-1:], *right[-2:-1]), default=0)
+        return overruns(self._run, *(values[operand] for operand in operands), inner)
 
     def _note_view(self, source, view):
         strides = self._run.view_strides.get(id(source))

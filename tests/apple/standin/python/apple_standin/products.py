@@ -20,14 +20,17 @@ def _misreads_gaps(run, x, y):
     return max(left, default=0) > inner_bytes or max(right) > inner_bytes
 
 
+def overruns(run, x, y, inner):
+    """M1 and M2 read past the operands of a product whose inner axis is this long."""
+    return run.is_gpu(7, 8) and inner >= 32767 and min(x.shape[-2], y.shape[-1]) >= 16
+
+
 def _product_is_wrong(run, x, y):
-    (rows, inner), columns = x.shape[-2:], y.shape[-1]
     return (
         0 in run.strides(x) + run.strides(y)
         or _misreads_gaps(run, x, y)
-        or (x.itemsize == 2 and max(x.ndim, y.ndim) > 2)
-        or (inner >= 32767 and min(rows, columns) >= 16)
-        or max(rows, columns) > 32768
+        or (run.is_gpu(10) and x.itemsize == 2 and max(x.ndim, y.ndim) > 2)
+        or overruns(run, x, y, x.shape[-1])
     )
 
 

@@ -22,6 +22,8 @@ class Run:
     readings: str = ""
     # Only types are wanted: operands hold no real data, and an op may return `blank(...)`.
     probe: bool = False
+    # The number of an Apple family. 0 has the faults of them all.
+    gpu: int = 0
     # By id(): the byte strides of feeds that are strided views, the strided views that the graph
     # makes itself, and products that lose a bias.
     view_strides: dict = field(default_factory=dict)
@@ -31,6 +33,9 @@ class Run:
     def other_reading(self, fact):
         assert fact in READINGS
         return self.readings == "all" or fact in self.readings.split(",")
+
+    def is_gpu(self, *families):
+        return self.gpu in (0, *families)
 
     def strides(self, x):
         """The byte strides of the axes that move, if a kernel is handed `x` as a strided view."""

@@ -47,14 +47,16 @@ def _resolve(argument, values, data):
 
 
 def _evaluate(request, memory):
-    run = Run(request["macos"], request["readings"], request["probe"])
-    feeds = {}
-    for index, code, shape, offset, strides in request["feeds"]:
+    run = Run(request["macos"], request["readings"], request["probe"], request["gpu"])
+    feeds, shifted = {}, []
+    for index, code, shape, offset, strides, start in request["feeds"]:
         dtype = dtype_of(code)
         feeds[index] = blank(shape, dtype) if run.probe else np.ndarray(shape, dtype, memory, offset)
+        if strides or start:
+            shifted.append(index)
         if strides:
             run.view_strides[id(feeds[index])] = [s for s, n in zip(strides, shape, strict=True) if n > 1]
-    values, optimiser = dict(feeds), Optimiser(run)
+    values, optimiser = dict(feeds), Optimiser(run, shifted)
     last_use = {operand: node[0] for node in request["nodes"] for operand in _operands(node[2])}
     targets = set(request["targets"])
     for index, selector, arguments, (offset, size) in request["nodes"]:
