@@ -5,6 +5,7 @@
 
 #include "device/device.h"
 #include "device/small_feeds.h"
+#include "metal/graph/probes.h"
 #include "metal/kernels/library.h"
 #include "metal/objects/buffers.h"
 #include "metal/queue.h"
@@ -48,6 +49,8 @@ class MetalDevice final : public Device, public CopiesSmallFeeds {
   // A finished, dense copy of tensor data whose storage Apple keeps to itself. Not counted.
   TensorData copy_out(MPSGraphTensorData* data);
   KernelLibrary& kernels() { return kernels_; }
+  // This machine, as the workarounds need to know it.
+  System system();
 
  private:
   std::shared_ptr<Segment> copier_for(DType dtype, const Shape& shape);
@@ -57,6 +60,7 @@ class MetalDevice final : public Device, public CopiesSmallFeeds {
   Allocator allocator_;
   Queue queue_;
   KernelLibrary kernels_;
+  Probes probes_;
   // The last graph that `copy_out` used: a stream of frames needs the same one again and again.
   std::mutex copier_mutex_;
   TensorType copier_type_;

@@ -23,19 +23,6 @@ constexpr uintptr_t kWeightAlignment = 16;
 constexpr int kOldestFamily = 7;
 constexpr int kNewestFamily = 10;
 
-System system_of(id<MTLDevice> device) {
-  System system{.macos = 15};
-  if (@available(macOS 26.0, *)) system.macos = 26;
-  if (@available(macOS 27.0, *)) system.macos = 27;
-  // A virtual GPU reports less than the one underneath it has.
-  if (to_text(device.name).find("Paravirtual") != std::string::npos) return system;
-  for (int family = kOldestFamily; family <= kNewestFamily; ++family) {
-    if ([device supportsFamily:static_cast<MTLGPUFamily>(MTLGPUFamilyApple7 + (family - kOldestFamily))])
-      system.gpu_family = family;
-  }
-  return system;
-}
-
 class MetalCompiler final : public Compiler {
  public:
   explicit MetalCompiler(MetalDevice& device) : device_(device) {}
@@ -44,7 +31,7 @@ class MetalCompiler final : public Compiler {
     return guarded([&] {
       const MetalProgram::Supplies supplies{
           .device = device_.object(),
-          .system = system_of(device_.object()),
+          .system = device_.system(),
           .kernels = device_.kernels(),
           .upload =
               [&](const TensorData& constant, bool at_byte_zero) {
@@ -119,7 +106,21 @@ MetalDevice::MetalDevice(id<MTLDevice> device)
       description_(to_text(device.name)),
       allocator_(this, device),
       queue_(device),
-      kernels_(*this, device, queue_) {}
+      kernels_(*this, device, queue_),
+      probes_(*this, device, queue_) {}
+
+System MetalDevice::system() {
+  System system{.macos = 15, .probe = [this](Assumption assumption) { return probes_.holds(assumption); }};
+  if (@available(macOS 26.0, *)) system.macos = 26;
+  if (@available(macOS 27.0, *)) system.macos = 27;
+  // A virtual GPU reports less than the one underneath it has.
+  if (to_text(device_.name).find("Paravirtual") != std::string::npos) return system;
+  for (int family = kOldestFamily; family <= kNewestFamily; ++family) {
+    if ([device_ supportsFamily:static_cast<MTLGPUFamily>(MTLGPUFamilyApple7 + (family - kOldestFamily))])
+      system.gpu_family = family;
+  }
+  return system;
+}
 
 BufferPtr MetalDevice::import_handle(void* handle, bool readonly, std::shared_ptr<void> owner) {
   return guarded([&] {

@@ -91,15 +91,15 @@ def test_a_wrong_op_and_an_abort_are_named_and_the_run_goes_on(selftest, tmp_pat
     pytest.importorskip("apple_standin")
     modules = shutil.copytree(os.environ["STANDIN_MODULES"], tmp_path / "modules")
     with (modules / "apple_standin" / "elementwise.py").open("a") as source:
-        source.write('\nOPS["floorWithTensor:"] = OPS["ceilWithTensor:"]\n')
+        source.write('\nOPS["exponentWithTensor:"] = OPS["ceilWithTensor:"]\n')
         source.write('OPS["sinWithTensor:"] = lambda run, x: require(False, "broken on purpose")\n')
     monkeypatch.setenv("STANDIN_MODULES", str(modules))
     monkeypatch.setenv("PYTHONPATH", f"{modules}{os.pathsep}{os.environ['PYTHONPATH']}")
-    chosen = [f"--only=op/{op}/float32" for op in ("floor", "sin", "add")]
+    chosen = [f"--only=op/{op}/float32" for op in ("exp", "sin", "add")]
     status, report = selftest("--device", "metal", *chosen)
     assert (status, report["counts"]) == (1, {"wrong": 1, "aborted": 1, "passed": 1})
     printed = capsys.readouterr().out
-    assert "op/floor/float32 wrong" in printed
+    assert "op/exp/float32 wrong" in printed
     assert re.search("op/sin/float32 aborted.*broken on purpose", printed, re.DOTALL)
 
 

@@ -137,8 +137,9 @@ def test_attention(dtype, mask_shape, key_heads, causal):
 def test_apples_attention_runs_only_where_it_is_sound(standin, dtype, batch, features, fused):
     shapes = [(batch, 2, 3, 8), (batch, 2, 5, 8), (batch, 2, 5, features), (batch, 1, 1, 5)]
     operands = [noise(shape, dtype, seed) for seed, shape in enumerate(shapes)]
-    with standin.recording() as record:
-        result = primitive("attention", *operands, scale=0.3, causal=False, zero_masked_rows=False)
+    for _ in range(2):  # the first in a process also runs a probe
+        with standin.recording() as record:
+            result = primitive("attention", *operands, scale=0.3, causal=False, zero_masked_rows=False)
     assert_close(result, attention(*operands, False), dtype)
     assert record.selectors[ATTENTION] == fused
 

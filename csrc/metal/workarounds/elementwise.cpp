@@ -1,11 +1,18 @@
 // Elementwise ops whose edge cases MPSGraph gets wrong or leaves undocumented.
 #include <bit>
 #include <limits>
+#include <numbers>
 
 #include "metal/workarounds/rules.h"
 
 namespace mg::metal {
 namespace {
+
+// One turn in three parts. The first two have so few bits that their products with up to 2^15 turns are
+// exact.
+constexpr double kTurnHigh = 201.0 / 32;
+constexpr double kTurnMiddle = 507.0 / 262144;
+constexpr double kTurnLow = 2 * std::numbers::pi - kTurnHigh - kTurnMiddle;
 
 ValueId is_negative(Rewriter& r, ValueId x) { return r.with(Op::Less, x, 0); }
 
@@ -108,6 +115,25 @@ ValueId compare_for_sign(Rewriter& r, const Node& node) {
   const ValueId negated = r.add(Op::Subtract, {r.integer(x, 0), magnitude});
   if (node.op == Op::Negative) return negated;
   return is_signed_integer(dtype) ? r.select(is_negative(r, x), negated, magnitude) : magnitude;
+}
+
+ValueId reduce_angle(Rewriter& r, const Node& node) {
+  if ((node.op != Op::Sin && node.op != Op::Cos) || r.may_assume(Assumption::LargeAngles)) return kNoValue;
+  ValueId angle = r.cast(node.operands[0], DType::Float32);
+  const ValueId turns =
+      r.add(Op::Rint, {r.add(Op::Multiply, {angle, r.real(angle, std::numbers::inv_pi / 2)})});
+  for (const double part : {kTurnHigh, kTurnMiddle, kTurnLow})
+    angle = r.add(Op::Subtract, {angle, r.add(Op::Multiply, {turns, r.real(angle, part)})});
+  return r.cast(r.add(node.op, {angle}), r.dtype(node.result()));
+}
+
+// The ceiling is a mirrored floor, which keeps the sign of a zero.
+ValueId round_from_nearest(Rewriter& r, const Node& node) {
+  if ((node.op != Op::Floor && node.op != Op::Ceil) || r.may_assume(Assumption::Rounding)) return kNoValue;
+  const auto mirrored = [&](ValueId x) { return node.op == Op::Ceil ? r.add(Op::Negative, {x}) : x; };
+  const ValueId x = mirrored(node.operands[0]);
+  const ValueId nearest = r.add(Op::Rint, {x});
+  return mirrored(r.select(r.add(Op::Less, {x, nearest}), r.with(Op::Subtract, nearest, 1), nearest));
 }
 
 }  // namespace mg::metal

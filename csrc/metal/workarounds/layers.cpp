@@ -29,7 +29,7 @@ ValueId attend(Rewriter& r, ValueId query, ValueId key, ValueId value, ValueId m
   const DType dtype = r.dtype(query);
   const Shape keys = r.shape(key);
   if (is_half(dtype) && r.shape(value) == keys && keys[2] <= kMaxInnerExtent &&
-      (mask == kNoValue || keys[0] <= kMaxMaskedBatch)) {
+      (mask == kNoValue || (keys[0] <= kMaxMaskedBatch && r.may_assume(Assumption::LeadingMask)))) {
     ValueIds operands{query, key, value};
     for (ValueId& x : operands) x = r.pack(x, {Op::Broadcast});
     if (mask != kNoValue) operands.push_back(mask);

@@ -35,7 +35,9 @@ ValueId order_rows(Rewriter& r, ValueId keys, int width) {
   const Shape shape = r.shape(keys);
   const Shape flat{shape[0] * shape[1]};
   const int place_bits = std::bit_width(static_cast<uint64_t>(shape[1] - 1));
-  const int digit_bits = std::max(31 - place_bits, 1);
+  // A sort that passes through float32 keeps 24 bits.
+  const int key_bits = width + place_bits <= 24 || !r.may_assume(Assumption::WideSortKeys) ? 24 : 31;
+  const int digit_bits = std::max(key_bits - place_bits, 1);
   const ValueId places = r.positions(DType::Int32, shape[1], 1, 2);
   const ValueId row_starts = r.with(Op::Multiply, r.positions(DType::Int64, shape[0], 0, 2), shape[1]);
   const auto reorder = [&](ValueId x, ValueId order) {

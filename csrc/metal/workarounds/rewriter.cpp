@@ -8,7 +8,7 @@ namespace mg::metal {
 
 ValueId Rewriter::apply(const Node& node) {
   for (size_t i = 0; i < workarounds_.size(); ++i) {
-    Rewriter later(graph, workarounds_.subspan(i + 1));
+    Rewriter later(graph, workarounds_.subspan(i + 1), system_);
     if (const ValueId replacement = workarounds_[i](later, node); replacement != kNoValue) return replacement;
   }
   return node.result();

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "metal/workarounds/system.h"
 
 namespace mg::metal {
 
@@ -18,11 +19,14 @@ using Workaround = ValueId (*)(Rewriter& r, const Node& node);
 // to those after it, so it may use the op that it replaces, and rewriting always ends.
 class Rewriter {
  public:
-  Rewriter(Graph& graph, std::span<const Workaround> workarounds) : graph(graph), workarounds_(workarounds) {}
+  Rewriter(Graph& graph, std::span<const Workaround> workarounds, const System* system = nullptr)
+      : graph(graph), workarounds_(workarounds), system_(system) {}
 
   // The result of a node that is already in the graph, or what replaces it.
   ValueId apply(const Node& node);
   ValueId add(Op op, ValueIds operands, Attributes attrs = {});
+
+  bool may_assume(Assumption assumption) const { return system_ && system_->holds(assumption); }
 
   Shape shape(ValueId x) const { return graph.shape(x); }
   DType dtype(ValueId x) const { return graph.dtype(x); }
@@ -79,6 +83,7 @@ class Rewriter {
 
  private:
   std::span<const Workaround> workarounds_;
+  const System* system_;
 };
 
 // Several of MPSGraph's kernels abort or go wrong above this rank.

@@ -59,6 +59,8 @@ ValueId guard_integer_division(Rewriter& r, const Node& node);
 ValueId take_modulo_of_magnitudes(Rewriter& r, const Node& node);
 ValueId guard_shift(Rewriter& r, const Node& node);
 ValueId compare_for_sign(Rewriter& r, const Node& node);
+ValueId reduce_angle(Rewriter& r, const Node& node);
+ValueId round_from_nearest(Rewriter& r, const Node& node);
 
 // Convolutions go wrong when the output has more channels, or a spatial axis more elements.
 inline constexpr int64_t kMaxConvolutionExtent = 65536;

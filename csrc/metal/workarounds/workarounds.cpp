@@ -48,6 +48,8 @@ constexpr std::array kRemedies = {
     Remedy{Fault::IntegerArithmetic, take_modulo_of_magnitudes},
     Remedy{Fault::IntegerArithmetic, guard_shift},
     Remedy{Fault::IntegerArithmetic, compare_for_sign},
+    Remedy{Fault::LargeAngles, reduce_angle},
+    Remedy{Fault::Rounding, round_from_nearest},
 };
 
 // A softmax over about 1.5 billion elements has given NaN.
@@ -154,7 +156,7 @@ Graph apply_workarounds(const Graph& graph, const System& system) {
   }
   Graph result =
       rewrite(expand_packed_weights(rewrite(graph, add_safeguards)),
-              [&](Graph& target, const Node& node) { return Rewriter(target, needed).apply(node); });
+              [&](Graph& target, const Node& node) { return Rewriter(target, needed, &system).apply(node); });
   if (system.has(Fault::FlattenedOperand)) result = flatten_ahead_of_products(result);
   compute_each_output(result);
   for (const Node& node : result.nodes()) {

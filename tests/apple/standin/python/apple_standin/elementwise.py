@@ -178,3 +178,19 @@ def select(run, predicate, if_true, if_false):
     if run.probe:
         return blank(np.broadcast_shapes(predicate.shape, if_true.shape, if_false.shape), dtype)
     return np.where(predicate.astype(bool), if_true, if_false)
+
+
+def _fast_angle(x):
+    turns = widen(x) * np.float32(0.5 / math.pi)
+    return (turns - np.rint(turns)) * np.float32(2 * math.pi)
+
+
+def _add_reading(selector, fact, function):
+    likely, other = OPS[selector], _elementwise(function, FLOAT)
+    OPS[selector] = lambda run, x: (other if run.other_reading(fact) else likely)(run, x)
+
+
+_add_reading("sinWithTensor:", "angles_are_fast", lambda x: np.sin(_fast_angle(x)))
+_add_reading("cosWithTensor:", "angles_are_fast", lambda x: np.cos(_fast_angle(x)))
+_add_reading("floorWithTensor:", "floor_does_not_round", lambda x: x)
+_add_reading("ceilWithTensor:", "floor_does_not_round", lambda x: x)

@@ -87,6 +87,8 @@ def attention(run, query, key, value, mask, scale):
     broadcast = any(0 in run.strides(x) for x in (query, key, value))
     if dtype == np.float32 or (mask is not None and len(query) >= 10) or broadcast:
         return poison(query.shape, dtype)  # The first stands for a leak.
+    if run.other_reading("leading_mask_gives_nan"):
+        bias = np.where(np.isneginf(bias[..., :1]), np.float32(np.nan), bias)
     scores = widen(query) @ widen(key).swapaxes(2, 3) * np.float32(scale) + bias
     return (softmax(run, scores, -1) @ widen(value)).astype(dtype, copy=False)
 

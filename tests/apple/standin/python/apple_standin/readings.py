@@ -28,3 +28,11 @@ READINGS = {
     "aliases_are_not_written": "A result that renames a feed, a constant or another result is not written.",
     "matmul_drops_bias": "A [B, 1, K] by [K, N] product loses its bias, as does a batch over 65536.",
 }
+
+# The device probes these once in a process, so they are named before it starts. "all" leaves them out.
+PROBED = {
+    "sort_rounds_keys": "argSort takes integers through float32.",
+    "leading_mask_gives_nan": "Attention gives NaN for a row whose first key has a mask of -inf.",
+    "angles_are_fast": "sin and cos reduce their angle with one float32 product.",
+    "floor_does_not_round": "floor and ceil return their operand.",
+}

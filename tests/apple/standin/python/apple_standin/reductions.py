@@ -87,6 +87,8 @@ def argsort(run, x, axis, descending):
     axis = _inner_axis(x, axis)
     if bits_of(x.dtype) == 64 and x.shape[axis] > 256:
         return np.zeros(x.shape, np.int32)
+    if run.other_reading("sort_rounds_keys"):
+        x = x.astype(np.float32)
     if is_float(x.dtype):
         x = np.where(np.isnan(widen(x)) & np.signbit(widen(x)), -np.inf, widen(x))
     if descending == run.other_reading("sort_reverses_ties"):

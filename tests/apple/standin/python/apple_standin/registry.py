@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from .dtypes import is_float
-from .readings import READINGS
+from .readings import PROBED, READINGS
 
 OPS = {}
 
@@ -31,8 +31,8 @@ class Run:
     fused_products: dict = field(default_factory=dict)
 
     def other_reading(self, fact):
-        assert fact in READINGS
-        return self.readings == "all" or fact in self.readings.split(",")
+        assert fact in READINGS or fact in PROBED
+        return (self.readings == "all" and fact in READINGS) or fact in self.readings.split(",")
 
     def is_gpu(self, *families):
         return self.gpu in (0, *families)
