@@ -35,6 +35,9 @@ class Planner {
         add_kernel(node, kernel->second);
       } else if (node.op == Op::Reshape && meets_kernel_[node.result()] && !is_open_[node.operands[0]]) {
         schedule_.plan_view(node);
+      } else if (may_only_rename(node) && !system_.holds(Assumption::SelectCopies)) {
+        if (is_open_[node.operands[0]]) close_segment();
+        schedule_.plan_view(node);  // so a copy delivers it
       } else {
         open_.push_back(&node);
         is_open_[node.result()] = true;
@@ -60,6 +63,12 @@ class Planner {
         for (const ValueId operand : node->data_operands()) meets_kernel_[operand] = true;
       }
     }
+  }
+
+  // Whether the node makes an output from a feed, a constant, or a value that may be another result.
+  bool may_only_rename(const Node& node) const {
+    return node.op == Op::Reshape && schedule_.is_output(node.result()) &&
+           (!graph_.producer(node.operands[0]) || !schedule_.sole_user(node.operands[0]));
   }
 
   int64_t add_constant(const TensorData& constant) {

@@ -105,8 +105,10 @@ def test_next():
 
 
 def test_every_reading_is_played():
-    from .standin.python.apple_standin.readings import READINGS
+    from .standin.python.apple_standin.readings import PROBED, READINGS
 
     sources = [*HERE.glob("standin/*.mm"), *HERE.glob("standin/python/*/*.py")]
-    played = {name for path in sources for name in re.findall(r'other_reading\("(\w+)"\)', path.read_text())}
-    assert played == set(READINGS)
+    played = {
+        name for path in sources for name in re.findall(r'_reading\((?:"\w+:", )?"(\w+)"', path.read_text())
+    }
+    assert played == {*READINGS, *PROBED}

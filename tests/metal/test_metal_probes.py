@@ -35,15 +35,25 @@ assert_close(cosines, np.cos(angles.astype(float)))
 x = np.array([-2.5, -1, -0.7, -0.0, 0.3, 0.5, 1.5, 2**23 + 1, np.inf], np.float32)
 floors, ceilings = count("rint", lambda x: [mg.floor(x), mg.ceil(x)], x)
 assert (floors.tobytes(), ceilings.tobytes()) == (np.floor(x).tobytes(), np.ceil(x).tobytes())
+
+def renamed(x):
+    twice = x + x
+    return [mg.reshape(x, (3, 3)), twice, mg.reshape(twice, (9, 1))]
+
+square, twice, column = count("blitCommandEncoder", renamed, x)
+assert_same(square, x.reshape(3, 3))
+assert_same(twice, 2 * x)
+assert_same(column, 2 * x[:, None])
 """
 
 
 @pytest.mark.parametrize(
     ("faults", "calls"),
     [
-        ("", [2, 1, 1, 0, 0]),
-        ("sort_rounds_keys,angles_are_fast", [2, 2, 1, 2, 0]),
-        ("leading_mask_gives_nan,floor_does_not_round", [2, 1, 0, 0, 2]),
+        ("", [2, 1, 1, 0, 0, 0]),
+        ("sort_rounds_keys,angles_are_fast", [2, 2, 1, 2, 0, 0]),
+        ("copying_select_is_removed,aliases_are_not_written", [2, 1, 1, 0, 0, 2]),
+        ("leading_mask_gives_nan,floor_does_not_round", [2, 1, 0, 0, 2, 0]),
     ],
 )
 def test_only_a_failed_probe_brings_its_fallback(standin, faults, calls):

@@ -22,8 +22,14 @@ def wide(x):
 )
 @pytest.mark.parametrize(
     "before",
-    [lambda xp, x: x, lambda xp, x: x * x[0] + 1, lambda xp, x: xp.abs(x), lambda xp, x: xp.max(x, axis=0)],
-    ids=["fed", "broadcast", "elementwise", "reduced"],
+    [
+        lambda xp, x: x,
+        lambda xp, x: x * x[0],
+        lambda xp, x: x + 1,
+        lambda xp, x: x * x[(0,) * (x.ndim - 1)],
+        lambda xp, x: xp.max(x, axis=0),
+    ],
+    ids=["fed", "broadcast", "scalar", "vector", "reduced"],
 )
 def test_no_flattened_operand_reaches_a_product(shape, dtype, before):
     x, weight = noise(shape, dtype), noise((5, shape[-1]), dtype, 1)

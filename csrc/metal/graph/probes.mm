@@ -1,5 +1,7 @@
 #include "metal/graph/probes.h"
 
+#include <cstring>
+
 #include "memory/copy.h"
 #include "metal/graph/segment.h"
 #include "metal/kernels/samples.h"
@@ -24,6 +26,8 @@ bool Probes::passes(Assumption assumption) {
   const Segment segment(device_, graph);
   const ValueId result = graph.outputs()[0].value;
   std::vector<TensorData> buffers{owner_.allocate_tensor(graph.dtype(result), graph.shape(result))};
+  // A pooled buffer may hold anything, and the graph may leave it as it is.
+  std::memset(buffers[0].address(), 0, buffers[0].nbytes());
   for (const TensorData& operand : sample.operands) {
     buffers.push_back(owner_.allocate_tensor(operand.dtype, operand.shape));
     copy_elements(operand, buffers.back());

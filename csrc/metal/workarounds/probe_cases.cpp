@@ -5,6 +5,7 @@
 #include "base/element.h"
 #include "base/error.h"
 #include "metal/kernels/samples.h"
+#include "metal/workarounds/rewriter.h"
 
 namespace mg::metal {
 namespace {
@@ -17,6 +18,11 @@ TensorData tabulate(DType dtype, const Shape& shape, ValueAt value_at) {
   for (int64_t i = 0; i < data.count(); ++i)
     store_double(dtype, data.address() + i * itemsize(dtype), static_cast<double>(value_at(i)));
   return data;
+}
+
+ProbeCase select_copies() {
+  return {{sample_values(DType::Float32, {kCount}, 0)},
+          [](Graph& graph, const ValueIds& x) { return Rewriter(graph, {}).copy(x[0]); }};
 }
 
 // Shuffled neighbours, which float32 cannot tell apart.
@@ -68,6 +74,8 @@ Graph ProbeCase::graph(bool fed) const {
 
 ProbeCase probe_case(Assumption assumption) {
   switch (assumption) {
+    case Assumption::SelectCopies:
+      return select_copies();
     case Assumption::WideSortKeys:
       return wide_sort_keys();
     case Assumption::LeadingMask:

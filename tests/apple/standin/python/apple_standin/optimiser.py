@@ -26,6 +26,8 @@ class _Origin:
     flattened: bool = False
     # The shape of the tensor that it is a slice of.
     cut_from: tuple = ()
+    # For a test of equality: the node on its left, and the value on its right.
+    compares: tuple = ()
 
 
 def _breaks_fusion(value):
@@ -62,12 +64,15 @@ class Optimiser:
         owner = None if selector.startswith(_SOURCES) else index
         if selector.startswith(_ALIASES):
             owner = self._origin(operands[0]).owner
+        if self._is_removed(selector, operands, values):
+            owner = self._origin(operands[2]).owner
         self._origins[index] = _Origin(
             owner,
             self._stage(selector, operands, values),
             shifted=selector.startswith(_ALIASES) and self._origin(operands[0]).shifted,
             flattened=selector.startswith("reshape") and result.ndim < values[operands[0]].ndim,
             cut_from=values[operands[0]].shape if selector.startswith("slice") else (),
+            compares=(operands[0], values[operands[1]]) if selector.startswith("equal") else (),
         )
         self._check_operands(selector, [self._origin(operand) for operand in operands])
         if selector.startswith(_VIEWS):
@@ -81,6 +86,12 @@ class Optimiser:
         if ends_attention and result.dtype == np.float32:
             return poison(result.shape, result.dtype)  # It stands for the leak in the fused kernel.
         return np.asarray(result, order="C")
+
+    def _is_removed(self, selector, operands, values):
+        if not selector.startswith("select") or not self._run.other_reading("copying_select_is_removed"):
+            return False
+        compared = self._origin(operands[0]).compares
+        return compared[:1] == (operands[2],) and np.array_equal(compared[1], values[operands[1]])
 
     def _check_operands(self, selector, origins):
         if selector.startswith("matrixMul") and self._run.macos >= 260000:

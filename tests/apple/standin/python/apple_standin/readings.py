@@ -31,6 +31,7 @@ READINGS = {
 
 # The device probes these once in a process, so they are named before it starts. "all" leaves them out.
 PROBED = {
+    "copying_select_is_removed": "select(x == c, c, x) becomes another name for x.",
     "sort_rounds_keys": "argSort takes integers through float32.",
     "leading_mask_gives_nan": "Attention gives NaN for a row whose first key has a mask of -inf.",
     "angles_are_fast": "sin and cos reduce their angle with one float32 product.",
