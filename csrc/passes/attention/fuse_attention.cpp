@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "passes/fuse.h"
 #include "passes/attention/nan_repair.h"
+#include "passes/fuse.h"
 
 namespace mg {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "ir/ops/ops.h"
 #include "ir/safeguards.h"
-#include "passes/constant_value.h"
 #include "passes/attention/mask_formula.h"
+#include "passes/constant_value.h"
 #include "passes/precision.h"
 #include "passes/simplify.h"
 
