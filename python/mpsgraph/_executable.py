@@ -81,7 +81,7 @@ def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
         guess = "".join(
             f" (did you mean {near!r}?)" for near in get_close_matches(str(name), _DEFAULT_OPTIONS, 1)
         )
-        raise DTypeError(f"there is no option {name!r}{guess}; the options are {', '.join(_DEFAULT_OPTIONS)}")
+        raise DTypeError(f"there is no option {name!r}; the options are {', '.join(_DEFAULT_OPTIONS)}{guess}")
     checked = _DEFAULT_OPTIONS | {name: value for name, value in options.items() if value is not None}
     for name in ("threads", "max_specializations", "max_in_flight"):
         if checked[name] is not None:
