@@ -202,8 +202,10 @@ std::optional<Dims> infer_elements(Inference& in) {
     const Dim element = element_at(in, operands, position, flat);
     const bool wraps = type.dtype == DType::Int32 && element.factor != static_cast<int32_t>(element.factor);
     elements.push_back(wraps ? kUnknownDim : element);
-    for (size_t axis = type.rank(); axis-- > 0 && ++position[axis] == type.dims[axis].value();)
+    for (size_t axis = type.rank(); axis-- > 0;) {
+      if (++position[axis] < type.dims[axis].value()) break;
       position[axis] = 0;
+    }
   }
   if (std::count(elements.begin(), elements.end(), kUnknownDim) == length(type)) return std::nullopt;
   return elements;
