@@ -27,8 +27,10 @@ from mpsgraph.onnx._wire import OWN_BYTES, parse_model
 def load(source: Path | bytes | onnx.ModelProto, *, mmap: bool = True) -> mg.Graph:
     if isinstance(source, onnx.ModelProto):
         graph = from_proto(source)
-        # It may be converted again, by which time the caller may have edited it.
-        return from_proto(copy.deepcopy(source)) if graph._case else graph
+        if graph._case:
+            # It may be converted again, by which time the caller may have edited it.
+            graph._case.convert = partial(_convert_case, copy.deepcopy(source), TensorReader(None), {})
+        return graph
     with nullcontext() if isinstance(source, bytes) else reporting_path(source):
         return convert(*open_model(source, mmap))
 
