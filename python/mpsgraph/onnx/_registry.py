@@ -7,7 +7,7 @@ rather than ignored. An attribute whose other values it cannot honour is listed 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import onnx
@@ -50,7 +50,7 @@ class Converter:
         self,
         function: Callable[..., Any],
         tensors_only: bool,
-        options_of: Any,
+        options_of: Iterable[Any],
         only: Mapping[str, int | float | str],
     ) -> None:
         self.function = _refusing_other_values(function, only) if only else function
@@ -62,7 +62,7 @@ class Converter:
         self.attribute_types = {name: _ATTRIBUTE_TYPES[type(value).__name__] for name, value in only.items()}
         self.defaults: dict[str, Any] = dict(only)
         self.required_attributes: set[str] = set()
-        for source in filter(None, (function, options_of)):
+        for source in (function, *options_of):
             code = source.__code__
             self.defaults |= source.__kwdefaults__ or {}
             for name in code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]:
@@ -79,13 +79,17 @@ def converts(
     *op_types: str,
     domain: str = DEFAULT_DOMAIN,
     tensors_only: bool = True,
-    options_of: Any = None,
+    options_of: Any = (),
     only: Mapping[str, int | float | str] | None = None,
 ) -> Callable[[Function], Function]:
-    """Registers a converter. Its `**options` take the keyword-only parameters of `options_of`."""
+    """Registers a converter. Its `**options` take the keyword-only parameters of `options_of`.
+
+    That is one function, or a tuple of those that the options pass through.
+    """
+    sources = options_of if isinstance(options_of, tuple) else (options_of,)
 
     def register(function: Function) -> Function:
-        converter = Converter(function, tensors_only, options_of, only or {})
+        converter = Converter(function, tensors_only, sources, only or {})
         for op_type in op_types:
             CONVERTERS[domain, op_type] = converter
         return function

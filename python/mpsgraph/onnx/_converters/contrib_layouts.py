@@ -53,22 +53,18 @@ def quantized_nhwc_conv(
     return _channels_last(quantized_conv(node, _channels_first(x), *operands, **options))
 
 
-@converts("NhwcConv", "NhwcFusedConv", domain=MICROSOFT, options_of=conv_options)
+@converts("NhwcConv", "NhwcFusedConv", domain=MICROSOFT, options_of=(fused_conv, conv_options))
 def nhwc_conv(
     node: Node,
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
     residual: Tensor | None = None,
-    *,
-    activation: str = "",
-    activation_params: Sequence[float] = (),
     **options: Any,
 ) -> Tensor:
     # Only the unfused operator has its weight's channels last as well.
     weight = _channels_first(weight) if node.op_type == "NhwcConv" else weight
     residual = None if residual is None else _channels_first(residual)
-    options |= {"activation": activation, "activation_params": activation_params}
     return _channels_last(fused_conv(node, _channels_first(x), weight, bias, residual, **options))
 
 
@@ -162,16 +158,13 @@ def reorder_output(node: Node, x: Tensor, *, channels: int = 0, channels_last: i
     return _channels_last(y) if channels_last else y
 
 
-@converts("Conv", domain=NCHWC, options_of=conv_options)
+@converts("Conv", domain=NCHWC, options_of=(fused_conv, conv_options))
 def blocked_conv(
     node: Node,
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
     residual: Tensor | None = None,
-    *,
-    activation: str = "",
-    activation_params: Sequence[float] = (),
     **options: Any,
 ) -> Tensor:
     few_inputs = static_extent(weight, 1, "the number of channels") < _block()
@@ -185,7 +178,6 @@ def blocked_conv(
     # An image of fewer channels than a block is read as it is.
     x = x if few_inputs and options.get("group", 1) == 1 else _unblocked(x)
     residual = None if residual is None else _unblocked(residual)
-    options |= {"activation": activation, "activation_params": activation_params}
     return _blocked(fused_conv(node, x, _unblocked_weight(weight, not few_inputs), bias, residual, **options))
 
 
