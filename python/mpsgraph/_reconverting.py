@@ -46,7 +46,7 @@ def _signature(feeds: Iterable[Any]) -> str:
 
 
 def _values(feeds: Any) -> Iterable[Any]:
-    """None for what is no dict, which running refuses."""
+    """Empty for what is no dict, which running refuses."""
     return feeds.values() if isinstance(feeds, Mapping) else ()
 
 

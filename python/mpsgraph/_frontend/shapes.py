@@ -23,7 +23,7 @@ from mpsgraph.nn._extents import (
 
 __all__ = [
     "Extent", "along", "as_vector", "axis_of", "choice", "clamp", "extent_tensor", "fixed_length", "is_float",
-    "is_present", "item", "known_ints", "known_scalar", "larger", "length_of", "positions", "product",
+    "is_present", "item", "known_ints", "known_scalar", "larger", "positions", "product",
     "repeat", "scalar", "short_list", "smaller", "spread", "static_extent", "store_row", "wide_float",
     "widen",
 ]  # fmt: skip
@@ -98,10 +98,6 @@ def fixed_length(x: Tensor, axis: int, likely: int | None = None) -> Tensor:
 def short_list(x: Tensor, likely: int | None = None) -> Tensor:
     """A shape or a list of axes, as an int64 vector of a static length."""
     return fixed_length(as_vector(x), 0, likely)
-
-
-def length_of(vector: Tensor) -> int:
-    return len(short_list(vector))
 
 
 def smaller(a: Extent, b: Extent) -> Extent:

@@ -22,7 +22,6 @@ from mpsgraph._frontend.shapes import (
     is_present,
     item,
     known_ints,
-    length_of,
     positions,
     product,
     scalar,
@@ -132,7 +131,7 @@ def axis_mask(axes: Tensor, rank: int) -> Tensor:
 def drop_axes(x: Tensor, axes: Tensor) -> Tensor:
     """Removes axes of extent 1 that are known only at run time."""
     kept = mg.argsort(mg.astype(axis_mask(axes, x.ndim), mg.int32), stable=True)
-    return mg.reshape(x, mg.take(mg.shape(x), kept[: x.ndim - length_of(axes)], axis=0))
+    return mg.reshape(x, mg.take(mg.shape(x), kept[: x.ndim - len(axes)], axis=0))
 
 
 @converts("Squeeze")
@@ -201,7 +200,7 @@ def slice_(
         return _ops.slice_axes(x, starts, ends, axes or range(len(starts)))
     lists = [as_vector(given) for given in (first, last, given_axes, steps) if given is not None]
     # They all have one length, so one that knows it tells the others.
-    count = length_of(next((given for given in lists if given.size is not None), first))
+    count = len(short_list(next((given for given in lists if given.size is not None), first)))
 
     def listed(given: Tensor) -> Tensor:
         return mg.reshape(as_vector(given), (count,))
