@@ -16,17 +16,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from suite import Feeds, Row
 
-Feeds = dict[str, np.ndarray]
 Runner = Callable[[Feeds], np.ndarray]
 
 
 @dataclass(frozen=True)
 class Job:
+    row: Row
     onnx: Path
-    torch_model: tuple[str, str] | None  # the Hugging Face class and repository
-    feeds: Feeds
     threads: int
+    precision: str | None = None
+
+    @functools.cached_property
+    def feeds(self) -> Feeds:
+        return self.row.feeds()
 
 
 Loader = Callable[[Job], Runner]
@@ -39,7 +43,7 @@ def mpsgraph(device: str) -> Loader:
     importlib.import_module("mpsgraph.onnx")
 
     def load(job: Job) -> Runner:
-        exe = mg.compile(job.onnx, device=device, threads=job.threads)
+        exe = mg.compile(job.onnx, device=device, threads=job.threads, precision=job.precision)
         name = next(iter(exe.outputs))
         return lambda feeds: np.asarray(exe.run(feeds)[name])
 
@@ -64,8 +68,9 @@ def openvino(device: str) -> Loader:
     import openvino as ov
 
     def load(job: Job) -> Runner:
-        # It would otherwise lower the precision on processors with bfloat16.
-        options = {"INFERENCE_NUM_THREADS": job.threads, "INFERENCE_PRECISION_HINT": "f32"}
+        # Its default is bfloat16 on processors that have it.
+        precision = "bf16" if job.precision else "f32"
+        options = {"INFERENCE_NUM_THREADS": job.threads, "INFERENCE_PRECISION_HINT": precision}
         core = ov.Core()
         model = core.read_model(job.onnx)
         # Fixed shapes are its best case.
@@ -76,37 +81,21 @@ def openvino(device: str) -> Loader:
     return load
 
 
-def load_torch_model(job: Job) -> Any:
-    """The model as a module from positional feeds to its first output."""
-    import torch
-    import transformers
-
-    assert job.torch_model
-    auto_class, repository = job.torch_model
-
-    class FirstOutput(torch.nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.model = getattr(transformers, auto_class).from_pretrained(repository)
-            self.model.config.use_cache = False
-
-        def forward(self, *feeds: Any) -> Any:
-            return self.model(**dict(zip(job.feeds, feeds, strict=True)))[0]
-
-    return FirstOutput().eval()
-
-
 def pytorch(device: str) -> Loader:
     import torch
-    import transformers.modeling_utils
 
-    transformers.logging.disable_progress_bar()
+    importlib.import_module("architectures")
 
     def load(job: Job) -> Runner:
         torch.set_num_threads(job.threads)
         torch.set_grad_enabled(False)
-        model = load_torch_model(job).to(device)
-        return lambda feeds: model(*(torch.from_numpy(x).to(device) for x in feeds.values())).cpu().numpy()
+        model = job.row.module().to(device)
+
+        def run(feeds: Feeds) -> np.ndarray:
+            result = model(*(torch.from_numpy(x).to(device) for x in feeds.values()))
+            return (result[0] if isinstance(result, tuple) else result).cpu().numpy()
+
+        return run
 
     return load
 
@@ -127,14 +116,15 @@ def coreml(compute_units: str) -> Loader:
         def narrow(feeds: Feeds) -> list[np.ndarray]:
             return [feed.astype(np.int32) if feed.dtype == np.int64 else feed for feed in feeds.values()]
 
-        program = torch.export.export(load_torch_model(job), tuple(map(torch.from_numpy, narrow(job.feeds))))
+        program = torch.export.export(job.row.module(), tuple(map(torch.from_numpy, narrow(job.feeds))))
         model = ct.convert(
             program.run_decompositions({}),
             compute_precision=ct.precision.FLOAT32,
             compute_units=ct.ComputeUnit[compute_units],
         )
         names = list(model.input_description)
-        return lambda feeds: np.asarray(*model.predict(dict(zip(names, narrow(feeds), strict=True))).values())
+        output = next(iter(model.output_description))
+        return lambda feeds: np.asarray(model.predict(dict(zip(names, narrow(feeds), strict=True)))[output])
 
     return load
 
@@ -194,6 +184,7 @@ class Engine:
     on_cpu: bool = True  # the others need a Mac
     needs_torch_model: bool = False
     takes_new_shapes: bool = True
+    takes_precision: bool = False
 
     @property
     def is_installed(self) -> bool:
@@ -209,9 +200,9 @@ class Engine:
 
 
 ENGINES = {
-    "cpu": Engine("mpsgraph", "mpsgraph", mpsgraph, "cpu"),
+    "cpu": Engine("mpsgraph", "mpsgraph", mpsgraph, "cpu", takes_precision=True),
     "onnxruntime": Engine("ONNX Runtime", "onnxruntime", onnxruntime, "CPUExecutionProvider"),
-    "openvino": Engine("OpenVINO", "openvino", openvino, "CPU", takes_new_shapes=False),
+    "openvino": Engine("OpenVINO", "openvino", openvino, "CPU", takes_new_shapes=False, takes_precision=True),
     "pytorch": Engine("PyTorch", "torch", pytorch, "cpu", needs_torch_model=True),
     "metal": Engine("mpsgraph, Metal", "mpsgraph", mpsgraph, "metal", on_cpu=False),
     "pytorch-mps": Engine("PyTorch MPS", "torch", pytorch, "mps", on_cpu=False, needs_torch_model=True),

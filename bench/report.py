@@ -1,6 +1,7 @@
 """The tables and the chart that `compare.py` writes."""
 
 import statistics
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +17,7 @@ class Measurement:
     times: list[float] = field(default_factory=list)
     peak_bytes: int = 0
     new_shape: float | None = None
+    error: float | None = None
 
     @property
     def seconds(self) -> float:
@@ -25,7 +27,7 @@ class Measurement:
 @dataclass
 class Result:
     title: str
-    gigaflops: float | None  # None for integer arithmetic
+    precision: str
     engines: dict[str, Measurement]
 
     def speedup(self) -> float | None:
@@ -44,14 +46,18 @@ def table(rows: list[list[str]]) -> str:
 
 
 def milliseconds(seconds: float | None) -> str:
-    return "" if seconds is None else f"{seconds * 1e3:.{0 if seconds >= 0.1 else 1}f}"
+    return (
+        ""
+        if seconds is None
+        else f"{seconds * 1e3:.{0 if seconds >= 0.1 else 1 if seconds >= 0.003 else 2}f}"
+    )
 
 
 def engines_in(results: list[Result]) -> list[str]:
     return [name for name in ENGINES if any(name in result.engines for result in results)]
 
 
-def markdown(results: list[Result], machine: str, peak: float | None) -> str:
+def markdown(results: list[Result], machine: str) -> str:
     names = engines_in(results)
 
     def cells(show: Callable[[Measurement], str]) -> list[list[str]]:
@@ -59,19 +65,22 @@ def markdown(results: list[Result], machine: str, peak: float | None) -> str:
         return [["Model", *(ENGINES[name].label for name in names)], *rows]
 
     speeds = cells(lambda m: milliseconds(m.seconds))
-    speeds[0] += ["Over the fastest peer", "Share of peak"]
+    speeds[0].append("Over the fastest peer")
+    speedups = defaultdict(list)
     for row, result in zip(speeds[1:], results, strict=True):
-        speedup, ours = result.speedup(), result.engines.get("cpu")
-        share = result.gigaflops / ours.seconds / peak if ours and peak and result.gigaflops else None
-        row += [f"{speedup:.2f}x" if speedup else "", f"{share:.0%}" if share else ""]
-    parts = [
-        machine + (f", FMA peak {peak:.0f} GFLOP/s." if peak else "."),
-        "Median ms per call:",
-        table(speeds),
-    ]
-    if speedups := [speedup for r in results if r.gigaflops and (speedup := r.speedup())]:
-        parts.append(f"Geometric mean over the float32 rows: **{statistics.geometric_mean(speedups):.2f}x**.")
+        speedup = result.speedup()
+        row.append(f"{speedup:.2f}x" if speedup else "")
+        if speedup:
+            speedups[result.precision].append(speedup)
+    parts = [f"{machine}. Median ms per call:", table(speeds)]
+    for precision, ratios in speedups.items():
+        parts.append(
+            f"Geometric mean over the {precision} rows: **{statistics.geometric_mean(ratios):.2f}x**."
+        )
     for caption, rows in {
+        "Error, as a share of the float32 result's norm:": cells(
+            lambda m: f"{m.error:.2%}" if m.error else ""
+        ),
         "Peak memory of the process, MiB:": cells(lambda m: f"{m.peak_bytes / 2**20:.0f}"),
         "From the file to the first result, ms:": cells(lambda m: milliseconds(m.first_result)),
         "Extra time for the first call at a new length, ms:": cells(lambda m: milliseconds(m.new_shape)),
@@ -86,7 +95,7 @@ def draw_chart(results: list[Result], path: Path) -> None:
     from matplotlib.figure import Figure
 
     names = engines_in(results)
-    figure = Figure(figsize=(9, 3.6), layout="constrained")
+    figure = Figure(figsize=(10, 4.5), layout="constrained")
     axes = figure.subplots()
     width = 0.8 / len(names)
     for index, name in enumerate(names):
@@ -97,7 +106,7 @@ def draw_chart(results: list[Result], path: Path) -> None:
             if name in r.engines
         }
         axes.bar(list(bars), list(bars.values()), width, label=ENGINES[name].label)
-    axes.set_xticks(range(len(results)), [result.title.replace(", ", "\n") for result in results])
+    axes.set_xticks(range(len(results)), [result.title for result in results], rotation=40, ha="right")
     axes.set_ylabel(f"Speed relative to {ENGINES[names[0]].title}")
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside upper center", ncols=4, frameon=False)

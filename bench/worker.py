@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from engines import ENGINES, Feeds, Job, Runner
+from engines import ENGINES, Job, Runner
+from suite import Feeds
 
 
 class Session:
@@ -21,9 +22,9 @@ class Session:
     def load(self, engine: str, job: Job) -> float:
         """Seconds from the file to the first result."""
         loader = ENGINES[engine].start(ENGINES[engine].target)
+        self.feeds = job.feeds
         start = time.perf_counter()
         self.run: Runner = loader(job)
-        self.feeds = job.feeds
         self.run(self.feeds)
         return time.perf_counter() - start
 
