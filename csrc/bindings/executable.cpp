@@ -318,6 +318,7 @@ NativeExecutable compile(const Graph& graph, const py::dict& outputs, int struct
   chosen.threads = options["threads"].cast<int>();
   if (!options["precision"].is_none()) chosen.precision = dtype_from_python(options["precision"]);
   chosen.max_specializations = options["max_specializations"].cast<int64_t>();
+  chosen.rounds_activations = !options["activations"].is_none();
   chosen.strict = options["strict"].cast<bool>();
   std::vector<NamedValue> named;
   for (const auto& [name, value] : outputs)

@@ -62,7 +62,7 @@ TensorData ConstantExpression::evaluate(DType dtype, int threads) const {
   part->set_outputs({{"value", value}});
 
   const auto shared = std::make_shared<SharedState>();
-  shared->threads = threads;
+  shared->options.threads = threads;
   TensorData result = TensorData::allocate(dtype, graph_.shape(value_));
   CpuProgram(part, shared).run({}, {&result, 1}, nullptr);
   return result;

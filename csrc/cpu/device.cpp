@@ -14,7 +14,10 @@ namespace {
 
 class CpuCompiler final : public Compiler {
  public:
-  explicit CpuCompiler(int threads) { shared_->threads = std::clamp(threads, 1, kMaxThreads); }
+  explicit CpuCompiler(const CompilerOptions& options) {
+    shared_->options = options;
+    shared_->options.threads = std::clamp(options.threads, 1, kMaxThreads);
+  }
 
   std::shared_ptr<Program> compile(GraphPtr graph) override {
     return std::make_shared<CpuProgram>(std::move(graph), shared_);
@@ -58,7 +61,7 @@ class CpuDevice final : public Device {
   bool has_fused(const Graph& graph, const Node& node) const override { return has_fused_step(graph, node); }
 
   std::unique_ptr<Compiler> make_compiler(const CompilerOptions& options) override {
-    return std::make_unique<CpuCompiler>(options.threads);
+    return std::make_unique<CpuCompiler>(options);
   }
   std::unique_ptr<Batch> begin_batch() override { return std::make_unique<CpuBatch>(); }
 };

@@ -12,8 +12,9 @@ constexpr int64_t kArenaAlignment = 64;
 
 }  // namespace
 
-Planner::Planner(const Graph& graph, WeightCache& weights, int threads, std::span<const Ints> input_strides)
-    : graph_(graph), weights_(weights), threads_(threads), schedule_(graph, callbacks(), input_strides) {}
+Planner::Planner(const Graph& graph, WeightCache& weights, const CompilerOptions& options,
+                 std::span<const Ints> input_strides)
+    : graph_(graph), weights_(weights), options_(options), schedule_(graph, callbacks(), input_strides) {}
 
 Schedule::Callbacks Planner::callbacks() {
   return {
@@ -27,9 +28,9 @@ Schedule::Callbacks Planner::callbacks() {
           }};
 }
 
-Plan Planner::plan(const Graph& graph, WeightCache& weights, int threads,
+Plan Planner::plan(const Graph& graph, WeightCache& weights, const CompilerOptions& options,
                    std::span<const Ints> input_strides) {
-  Planner planner(graph, weights, threads, input_strides);
+  Planner planner(graph, weights, options, input_strides);
   planner.deferred_ = choose_deferred(planner);
   for (const Node& node : graph.nodes()) planner.visit(node);
   planner.plan_.memory = planner.schedule_.place_in_arena(kArenaAlignment);

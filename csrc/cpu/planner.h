@@ -20,6 +20,7 @@
 #include <vector>
 
 #include "cpu/plan.h"
+#include "device/device.h"
 #include "memory/weight_cache.h"
 #include "schedule/schedule.h"
 
@@ -28,14 +29,15 @@ namespace mg::cpu {
 class Planner {
  public:
   // `input_strides` has one entry per input, in elements, or none when all the inputs are dense.
-  static Plan plan(const Graph& graph, WeightCache& weights, int threads,
+  static Plan plan(const Graph& graph, WeightCache& weights, const CompilerOptions& options,
                    std::span<const Ints> input_strides);
 
   // It outlives the steps.
   const Graph& graph() const { return graph_; }
   // A step keeps a derived weight alive by capturing its pointer.
   WeightCache& weights() const { return weights_; }
-  int threads() const { return threads_; }
+  const CompilerOptions& options() const { return options_; }
+  int threads() const { return options_.threads; }
 
   // These are the schedule's own.
   std::span<const Node* const> users(ValueId value) const { return schedule_.users(value); }
@@ -78,7 +80,8 @@ class Planner {
   const Node* deferred(ValueId value) const;
 
  private:
-  Planner(const Graph& graph, WeightCache& weights, int threads, std::span<const Ints> input_strides);
+  Planner(const Graph& graph, WeightCache& weights, const CompilerOptions& options,
+          std::span<const Ints> input_strides);
 
   Schedule::Callbacks callbacks();
   void visit(const Node& node);
@@ -90,7 +93,7 @@ class Planner {
 
   const Graph& graph_;
   WeightCache& weights_;
-  int threads_;
+  CompilerOptions options_;
   Plan plan_;
   Schedule schedule_;
   std::vector<const TensorData*> constants_;

@@ -62,7 +62,7 @@ void run_steps(const Plan& plan, const Frame& frame, std::vector<ProfileEntry>* 
 CpuProgram::CpuProgram(GraphPtr graph, std::shared_ptr<SharedState> shared)
     : graph_(std::move(graph)),
       shared_(std::move(shared)),
-      plan_(Planner::plan(*graph_, shared_->weights, shared_->threads, {})) {}
+      plan_(Planner::plan(*graph_, shared_->weights, shared_->options, {})) {}
 
 std::string CpuProgram::dump() const {
   std::string text = str("arena: ", plan_.memory.arena_size, " bytes\n");
@@ -115,7 +115,7 @@ std::shared_ptr<const CpuProgram::StridedPlan> CpuProgram::strided_plan(std::spa
     Ints& strides = made->input_strides.emplace_back();
     for (size_t axis = 0; axis < input.rank(); ++axis) strides.push_back(element_stride(input, axis));
   }
-  made->plan = Planner::plan(*graph_, shared_->weights, shared_->threads, made->input_strides);
+  made->plan = Planner::plan(*graph_, shared_->weights, shared_->options, made->input_strides);
   lock.lock();
   if (strided_plans_.size() == kMaxStridedPlans) strided_plans_.erase(strided_plans_.begin());
   strided_plans_.push_back(made);
@@ -126,15 +126,15 @@ void CpuProgram::run_plan(const Plan& plan, const TensorData* inputs, const Tens
                           std::vector<ProfileEntry>* profile) {
   if (plan.memory.arena_size <= kStackArenaSize) {
     alignas(64) std::byte arena[kStackArenaSize];
-    run_steps(
-        plan,
-        {plan.memory.placements.data(), plan.constants.data(), arena, inputs, outputs, shared_->threads},
-        profile);
+    run_steps(plan,
+              {plan.memory.placements.data(), plan.constants.data(), arena, inputs, outputs,
+               shared_->options.threads},
+              profile);
   } else {
     const ArenaPool::Lease arena(shared_->arenas, plan.memory.arena_size);
     run_steps(plan,
               {plan.memory.placements.data(), plan.constants.data(), arena.address(), inputs, outputs,
-               shared_->threads},
+               shared_->options.threads},
               profile);
   }
 }

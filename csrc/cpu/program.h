@@ -13,7 +13,7 @@ namespace mg::cpu {
 
 // What all the programs of one executable share.
 struct SharedState {
-  int threads = 1;
+  CompilerOptions options;
   WeightCache weights{"cpu"};
   ArenaPool arenas;
 };

@@ -107,6 +107,8 @@ class Batch {
 
 struct CompilerOptions {
   int threads = 1;
+  // Whether a product with quantised weights may round its input to 8 bits, in blocks.
+  bool rounds_activations = false;
 };
 
 // Devices live until the process ends, and are safe from any thread.

@@ -169,7 +169,7 @@ struct Executable::State {
       : graph(std::move(snapshot)),
         optimized(std::move(optimized_snapshot)),
         signature(*graph),
-        context{*options.device, options.device->make_compiler({options.threads}),
+        context{*options.device, options.device->make_compiler({options.threads, options.rounds_activations}),
                 options.max_specializations} {
     require_supported(*optimized, context.device);
     if (is_single_stage(*optimized)) {

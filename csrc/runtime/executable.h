@@ -18,6 +18,7 @@ struct CompileOptions {
   int64_t max_specializations = 64;
   // Refuse feeds and `out` views that would need a copy.
   bool strict = false;
+  bool rounds_activations = false;
 };
 
 // A graph compiled for one device, specialised to each input signature on first use. Thread-safe.

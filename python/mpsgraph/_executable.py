@@ -32,6 +32,7 @@ _DEFAULT_OPTIONS: dict[str, Any] = {
     "device": None,
     "threads": None,
     "precision": None,
+    "activations": None,
     "max_specializations": 64,
     "max_in_flight": 2,
     "strict": False,
@@ -86,6 +87,9 @@ def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
     for name in ("threads", "max_specializations", "max_in_flight"):
         if checked[name] is not None:
             checked[name] = _count(name, checked[name])
+    activations = checked["activations"]
+    if activations is not None and not (isinstance(activations, str) and activations == "int8"):
+        raise DTypeError(f'activations must be "int8" or None, not {activations!r}')
     if getattr(checked["strict"], "ndim", None) or checked["strict"] not in (True, False):
         raise DTypeError(f"strict must be True or False, not {checked['strict']!r}")
     return checked

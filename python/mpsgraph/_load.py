@@ -108,6 +108,7 @@ def compile(graph_or_path: Graph | Source, **options: Any) -> Executable:
     - `device`: a `Device` or its name; by default `mg.default_device()`.
     - `threads`: for the CPU; by default `MPSGRAPH_THREADS`, `OMP_NUM_THREADS`, or the cores that may be used.
     - `precision`: "float16" or "bfloat16", to run float32 products, and what follows them, in that dtype.
+    - `activations`: "int8" lets a product with quantised weights round its input to 8 bits, in blocks.
     - `max_specializations`: how many sets of input shapes stay compiled (64).
     - `max_in_flight`: how many submitted runs the device works on at once (2).
     - `strict`: refuse feeds and `out` arrays that would need a copy.

@@ -9,6 +9,7 @@
 #include "cpu/linalg/blas.h"
 #include "cpu/linalg/gemm.h"
 #include "cpu/linalg/packing.h"
+#include "cpu/linalg/rounded_gemm.h"
 #include "cpu/steps/steps.h"
 #include "cpu/thread_pool.h"
 #include "passes/fuse_quantized.h"
@@ -18,6 +19,11 @@ namespace {
 
 struct PackedWeights {
   Matrix matrix;
+  std::shared_ptr<std::byte> memory;
+};
+
+struct PackedSlices {
+  SlicedWeights weights;
   std::shared_ptr<std::byte> memory;
 };
 
@@ -116,16 +122,20 @@ QuantizedWeights layout_of(const Graph& graph, const Node& node) {
           data[0]};
 }
 
-RightOperand pack_blocks_once(Planner& planner, const Node& node) {
+// `pack` makes the form that `name` stands for, from the weight of a `block_linear`.
+template <class Packed>
+std::shared_ptr<const Packed> pack_blocks_once(Planner& planner, const Node& node, std::string_view name,
+                                               std::shared_ptr<Packed> (*pack)(const QuantizedWeights&,
+                                                                               int)) {
   const Graph& graph = planner.graph();
   QuantizedWeights source = layout_of(graph, node);
   const ConstantExpression data(graph, node.operand("data"));
   const ConstantExpression scales(graph, node.operand("scales"));
   const ConstantExpression zero_points(graph, node.operand("zero_points"));
   const ConstantExpression biases(graph, node.operand("biases"));
-  const std::string form = str(source.format.name, ' ', source.depth, ' ', source.block_size, ' ', data.key(),
-                               scales.key(), zero_points.key(), biases.key());
-  auto packed = planner.weights().get<PackedWeights>(data.largest_constant(), form, [&] {
+  const std::string form = str(name, ' ', source.format.name, ' ', source.depth, ' ', source.block_size, ' ',
+                               data.key(), scales.key(), zero_points.key(), biases.key());
+  return planner.weights().get<Packed>(data.largest_constant(), form, [&] {
     const int threads = planner.threads();
     const std::array values{data.evaluate(DType::UInt8, threads), scales.evaluate(DType::Float32, threads),
                             zero_points.evaluate(DType::Float32, threads),
@@ -134,11 +144,18 @@ RightOperand pack_blocks_once(Planner& planner, const Node& node) {
     source.scales.values = values[1].address();
     source.zero_points.values = values[2].address();
     source.biases.values = values[3].address();
-    auto made = pack_weights(source, threads);
+    auto made = pack(source, threads);
     for (const ConstantExpression* used : {&data, &scales, &zero_points, &biases}) used->release_sources();
     return made;
   });
-  return {packed->matrix, {}, packed};
+}
+
+std::shared_ptr<PackedSlices> slice_weights(const QuantizedWeights& source, int threads) {
+  auto packed = std::make_shared<PackedSlices>();
+  const SlicedWeights layout = sliced_layout(source);
+  packed->memory = allocate_weights(packed_bytes(layout));
+  packed->weights = pack_slices(source, layout, packed->memory.get(), threads);
+  return packed;
 }
 
 RightOperand read_weights(Planner& planner, ValueId value, bool transposed, int64_t rows) {
@@ -178,6 +195,24 @@ void emit_product(Planner& planner, const Node& node, const RightOperand& b, Val
     gemm.epilogue = c.epilogue(frame);
     parallel_tasks(plan.threads(), plan.tasks(), [&](int64_t task) { plan.run(gemm, task); });
   });
+}
+
+void emit_rounded_product(Planner& planner, const Node& node) {
+  const auto packed = pack_blocks_once(planner, node, "slices", slice_weights);
+  const View a = read_as_rows(planner, node.operand("x"));
+  FusedResult result(planner, "block_linear(int8)", node.result(), node.operand("bias"),
+                     FusedResult::Layout::RowMajor);
+  const RoundedGemm shape{nullptr,         a.strides[0], a.shape[0],
+                          packed->weights, nullptr,      packed->weights.columns};
+  result.emit({a.ref},
+              [a = a.ref, packed, c = result.refs(), shape, scratch = planner.scratch(shape.scratch_bytes()),
+               threads = planner.threads()](const Frame& frame) {
+                RoundedGemm gemm = shape;
+                gemm.a = frame.at<float>(a);
+                gemm.c = frame.at<float>(c.sums);
+                gemm.epilogue = c.epilogue(frame);
+                multiply(gemm, frame.at(scratch), threads);
+              });
 }
 
 void plan_batched_matmul(Planner& planner, const Node& node) {
@@ -249,7 +284,12 @@ bool has_block_linear(const Graph& graph, const Node& node) {
 
 void plan_block_linear(Planner& planner, const Node& node) {
   const std::optional<TensorData> halves = half_weight(planner.graph(), node);
-  if (!halves) return emit_product(planner, node, pack_blocks_once(planner, node), node.operand("bias"));
+  if (!halves) {
+    if (planner.options().rounds_activations && can_slice(layout_of(planner.graph(), node)))
+      return emit_rounded_product(planner, node);
+    const auto packed = pack_blocks_once(planner, node, "panels", pack_weights<QuantizedWeights>);
+    return emit_product(planner, node, {packed->matrix, {}, packed}, node.operand("bias"));
+  }
   const Matrix source = strided_matrix(halves->address(), planner.graph().shape(node.operand("x")).back(),
                                        halves->shape[0], 1, halves->shape[1], format_of(halves->dtype));
   emit_product(planner, node, pack_once(planner, *halves, source), node.operand("bias"));

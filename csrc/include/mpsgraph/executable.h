@@ -13,7 +13,8 @@ struct CompileOptions {
   int threads = 0;                 // 0: MPSGRAPH_THREADS, else OMP_NUM_THREADS, else the available cores
   std::optional<DType> precision;  // Float16 or BFloat16; inputs and outputs keep their dtypes
   int64_t max_specializations = 64;
-  bool strict = false;  // refuse feeds and outputs that would need a copy
+  bool strict = false;            // refuse feeds and outputs that would need a copy
+  bool int8_activations = false;  // a product with quantised weights may round its input to 8 bits
 };
 
 struct TensorInfo {

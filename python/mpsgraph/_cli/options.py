@@ -24,9 +24,10 @@ def add_compiling(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="metal, cuda or cpu (default: the best one)")
     parser.add_argument("--threads", type=positive, metavar="N", help="CPU threads (default: all)")
     parser.add_argument("--precision", choices=["float16", "bfloat16"], help="compute in a shorter float")
+    parser.add_argument("--activations", choices=["int8"], help="round what multiplies quantised weights")
 
 
 def compiling(args: argparse.Namespace) -> dict[str, Any]:
     """The arguments for `compile` that `add_compiling` collected."""
-    given = {"device": args.device, "threads": args.threads, "precision": args.precision}
+    given = {name: getattr(args, name) for name in ("device", "threads", "precision", "activations")}
     return {name: value for name, value in given.items() if value is not None}

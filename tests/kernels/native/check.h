@@ -43,6 +43,7 @@ double gelu_tanh(double x);
 void check_float_products();
 void check_products_after_fork();
 void check_quantized_products();
+void check_rounded_products();
 void check_integer_products();
 void check_attention();
 void check_convolutions();

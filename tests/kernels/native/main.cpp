@@ -162,6 +162,7 @@ void Result::expect(const std::string& what, Doubles sums, double tolerance) con
 int main(int count, char** arguments) {
   using namespace mg::cpu;  // NOLINT(google-build-using-namespace)
   check_integer_products();
+  check_rounded_products();
   if (count < 2 || std::string_view(arguments[1]) != "integers") {
     check_vector_functions();
     check_thread_pool();

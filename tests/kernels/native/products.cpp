@@ -10,6 +10,7 @@
 #include "cpu/linalg/gemm.h"
 #include "cpu/linalg/integer_gemm.h"
 #include "cpu/linalg/packing.h"
+#include "cpu/linalg/rounded_gemm.h"
 #include "cpu/thread_pool.h"
 
 namespace mg::cpu {
@@ -155,6 +156,58 @@ void check_quantized_products() {
       const int64_t at = j * blocks + k / block;
       return (level - zero_points[at]) * scales[at] + biases[biases.size() == 1 ? 0 : at];
     });
+  }
+}
+
+// The rows and the scales are ones that rounding leaves as they are.
+void check_rounded_products() {
+  for (int round = 0; round < 120; ++round) {
+    const Sizes s(round);
+    const bool extremes = round % 3 == 0;
+    const int64_t bits = pick(2, 8);
+    const int64_t block = pick(0, 3) == 0 ? round_up(s.depth, 8) : (bits <= 6 ? 16 : 32) * pick(1, 4);
+    const int64_t blocks = ceil_div(s.depth, block);
+    const int64_t row_bytes = blocks * block * bits / 8;
+    const std::vector<uint8_t> codes = random_bytes(s.columns * row_bytes + 1, extremes);
+    Floats scales(s.columns * blocks);
+    Floats zero_points(scales.size(), static_cast<float>(1 << (bits - 1)));
+    for (float& scale : scales)
+      scale = std::ldexp(static_cast<float>(pick(-7, 7)), -3 - static_cast<int>(bits));
+    if (pick(0, 1) == 0) {
+      for (float& point : zero_points) point = static_cast<float>(pick(0, (1 << bits) - 1));
+    }
+    const float bias = 0;
+    const QuantizedWeights source{block_format('u' + std::to_string(bits)),
+                                  codes.data(),
+                                  row_bytes,
+                                  block,
+                                  {reinterpret_cast<const std::byte*>(scales.data()), false},
+                                  {reinterpret_cast<const std::byte*>(zero_points.data()), false},
+                                  {reinterpret_cast<const std::byte*>(&bias), true},
+                                  s.depth,
+                                  s.columns};
+    const SlicedWeights layout = sliced_layout(source);
+    std::vector<std::byte> packed(packed_bytes(layout));
+
+    Floats a(s.rows * s.depth);
+    for (int64_t i = 0; i < std::ssize(a); ++i)
+      a[i] = static_cast<float>(extremes || i % s.depth % kSlice == 0 ? 127 : pick(-127, 127)) / 128;
+    Result c(s.rows, s.columns);
+    const RoundedGemm gemm{
+        a.data(), s.depth,   s.rows,      pack_slices(source, layout, packed.data(), s.threads),
+        c.data(), s.columns, c.epilogue()};
+    std::vector<std::byte> scratch(gemm.scratch_bytes());
+    multiply(gemm, scratch.data(), s.threads);
+    const auto weight = [&](int64_t k, int64_t j) {
+      const int64_t bit = j * row_bytes * 8 + k * bits;
+      const int code = (codes[bit / 8] | codes[bit / 8 + 1] << 8) >> (bit % 8) & ((1 << bits) - 1);
+      return (static_cast<float>(code) - zero_points[j * blocks + k / block]) *
+             scales[j * blocks + k / block];
+    };
+    c.expect(s.name("rounded"),
+             plain_product(
+                 s, [&](int64_t i, int64_t k) { return a[i * s.depth + k]; }, weight),
+             1e-6 * std::sqrt(s.depth));
   }
 }
 

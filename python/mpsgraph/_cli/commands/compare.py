@@ -135,7 +135,9 @@ def run(args: argparse.Namespace) -> int:
     if against == _ONNX_RUNTIME and identify(path) != Format.ONNX:
         raise mg.Error(f"{args.model} is not an ONNX file, so ONNX Runtime cannot run it")
     graph = mg.load(path)
-    usual = _HALF_TOLERANCE if args.precision or _uses_half_precision(graph) else _TOLERANCE
+    usual = (
+        _HALF_TOLERANCE if args.precision or args.activations or _uses_half_precision(graph) else _TOLERANCE
+    )
     tolerance = usual if args.tolerance is None else args.tolerance
 
     def compare(given: feeds.Arrays) -> tuple[_Comparison | _OnnxRuntimeComparison, dict[str, float]]:
