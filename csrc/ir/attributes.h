@@ -28,14 +28,18 @@ namespace mg {
   X(Epsilon, "epsilon", Real)              \
   X(Format, "format", Text)                \
   X(Groups, "groups", Integer)             \
+  X(Inverse, "inverse", Flag)              \
   X(KeepDims, "keep_dims", Flag)           \
   X(Largest, "largest", Flag)              \
   X(Mode, "mode", Text)                    \
   X(Mutual, "mutual", Flag)                \
+  X(Order, "order", Text)                  \
   X(OutputPadding, "output_padding", Ints) \
   X(Pads, "pads", Ints)                    \
   X(Reason, "reason", Text)                \
+  X(Reverse, "reverse", Flag)              \
   X(Scale, "scale", Real)                  \
+  X(SkipZeros, "skip_zeros", Flag)         \
   X(Softcap, "softcap", Real)              \
   X(Start, "start", Integer)               \
   X(Strides, "strides", Ints)              \

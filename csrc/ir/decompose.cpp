@@ -5,6 +5,7 @@
 #include "base/element.h"
 #include "ir/block_decoding.h"
 #include "ir/ops/nn.h"
+#include "ir/ops/plain_forms.h"
 #include "ir/safeguards.h"
 
 namespace mg::ops {
@@ -117,6 +118,25 @@ Tensor plain_block_linear(const Node& node, const Tensors& operands) {
   return times_first_columns(node, operands[0], weight);
 }
 
+Tensor plain_weighted_gather(const Tensors& operands, const Attributes& attrs) {
+  // Term by term, only one is in memory at a time; but each adds nodes.
+  constexpr int64_t kMostSeparateTerms = 64;
+  const Tensor x = widen(operands[0]);
+  const int64_t axis = attrs.integer(Attr::Axis);
+  const auto weighted = [&](Tensor indices, Tensor weights) {
+    weights = reshape(widen(weights), join({extents(weights), repeated(x.rank() - axis - 1, 1)}));
+    const Tensor products = take(x, indices, axis) * weights;
+    return attrs.flag(Attr::SkipZeros) ? where(equal(weights, 0), 0, products) : products;
+  };
+  const int64_t terms = operands[1].dims()[0].value();
+  if (terms == 0 || terms > kMostSeparateTerms) return sum(weighted(operands[1], operands[2]), Ints{axis});
+  const Tensors indices = unstack(operands[1]);
+  const Tensors weights = unstack(operands[2]);
+  Tensor total = weighted(indices[0], weights[0]);
+  for (int64_t term = 1; term < terms; ++term) total = total + weighted(indices[term], weights[term]);
+  return total;
+}
+
 Tensor plain_form(const Node& node, const Tensors& operands) {
   const Attributes& attrs = node.attrs;
   const Tensor x = operands[0];
@@ -148,6 +168,16 @@ Tensor plain_form(const Node& node, const Tensors& operands) {
       return plain_block_linear(node, operands);
     case Op::IntegerLinear:
       return matmul(astype(x, DType::Int32) - operands[2], astype(operands[1], DType::Int32) - operands[3]);
+    case Op::WeightedGather:
+      return plain_weighted_gather(operands, attrs);
+    case Op::Fourier:
+      return plain_fourier(operands, attrs.flag(Attr::Inverse));
+    case Op::Determinant:
+      return plain_determinant(widen(x));
+    case Op::Recurrent:
+      return plain_recurrent(operands, attrs);
+    case Op::NonMaxSuppression:
+      return plain_non_max_suppression(operands);
     default:
       fail(ErrorKind::Unsupported, Graph::describe(node), " has no decomposition");
   }

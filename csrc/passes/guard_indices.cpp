@@ -22,7 +22,8 @@ int64_t checked(int64_t index, const IndexCheck& check) {
 }
 
 bool takes_indices(const Node& node) {
-  return info(node.op).kind == OpKind::Indexing || node.op == Op::CachedAttention;
+  return info(node.op).kind == OpKind::Indexing || node.op == Op::CachedAttention ||
+         node.op == Op::WeightedGather;
 }
 
 class Guard {
@@ -43,8 +44,8 @@ class Guard {
     }
     const Shape shape = graph.shape(node.operands[0]);
     std::vector<IndexCheck> checks;
-    if (node.op == Op::Gather || node.op == Op::Scatter) {
-      checks.push_back({shape[node.op == Op::Gather ? node.attrs.integer(Attr::Axis) : 0], 1, true, where});
+    if (node.op == Op::Gather || node.op == Op::WeightedGather || node.op == Op::Scatter) {
+      checks.push_back({shape[node.op == Op::Scatter ? 0 : node.attrs.integer(Attr::Axis)], 1, true, where});
     } else {
       const Shape block = graph.shape(node.op == Op::UpdateSlice ? node.operands[1] : node.result());
       for (size_t axis = 0; axis < shape.size(); ++axis)

@@ -59,9 +59,29 @@ Graph decompose_missing(Graph graph, const HasFused& has_fused) {
   return graph;
 }
 
+bool lacks_loop(const Graph& graph, const Node& node, const HasFused& has_loop) {
+  return decomposes_into_loop(node.op) && !(has_loop && has_loop(graph, node));
+}
+
+bool lacks_any_loop(const Graph& graph, const HasFused& has_loop) {
+  return std::any_of(graph.nodes().begin(), graph.nodes().end(), [&](const Node& node) {
+    return lacks_loop(graph, node, has_loop) ||
+           std::any_of(node.regions.begin(), node.regions.end(),
+                       [&](const GraphPtr& region) { return lacks_any_loop(*region, has_loop); });
+  });
+}
+
+Graph write_out_loops(const Graph& graph, const HasFused& has_loop) {
+  return rewrite(map_regions(graph, [&](const Graph& region) { return write_out_loops(region, has_loop); }),
+                 [&](Graph& owner, const Node& node) {
+                   return lacks_loop(owner, node, has_loop) ? decompose(owner, node) : kNoValue;
+                 });
+}
+
 }  // namespace
 
-Graph optimize(const Graph& graph, std::optional<DType> precision) {
+Graph optimize(const Graph& graph, std::optional<DType> precision, const HasFused& has_loop) {
+  if (lacks_any_loop(graph, has_loop)) return optimize(write_out_loops(graph, has_loop), precision, has_loop);
   if (!precision) return optimize_nested(graph);
   return optimize_nested(lower_precision(optimize_nested(mark_exact_products(graph)), *precision));
 }

@@ -11,8 +11,11 @@
 
 namespace mg {
 
-// Everything that needs no sizes, in regions too. The inputs and outputs stay as they are.
-Graph optimize(const Graph& graph, std::optional<DType> precision);
+using HasFused = std::function<bool(const Graph&, const Node&)>;
+
+// Everything that needs no sizes, in regions too. The inputs and outputs stay as they are. Fused ops that
+// stand for a loop are decomposed, unless `has_loop` accepts them; it is asked about symbolic shapes.
+Graph optimize(const Graph& graph, std::optional<DType> precision, const HasFused& has_loop = nullptr);
 
 // One pass alone, for tests. Regions are left to the pass; `masks_to_ranges`, `decompose` and `guard_indices`
 // need static shapes.
@@ -25,8 +28,6 @@ struct InputBinding {
   Shape shape;
   std::optional<TensorData> value;  // for an input that decides an extent
 };
-
-using HasFused = std::function<bool(const Graph&, const Node&)>;
 
 // A static graph for these inputs, with shapes folded, empty tensors removed, indices guarded, and the fused
 // ops that the device lacks decomposed. It keeps every input and output.

@@ -32,6 +32,8 @@ bool leaves_range(const Graph& graph, const Node& node) {
     case Op::ReduceProd:
     case Op::CumulativeSum:
     case Op::CumulativeProd:
+    case Op::Fourier:
+    case Op::Determinant:
       return true;
     default:
       return false;
@@ -47,7 +49,7 @@ bool is_bounded(Op op) {
 // Nothing is gained by narrowing these: a threshold would move, or a whole tensor be converted for a part.
 bool gains_nothing(Op op) {
   return op == Op::Equal || op == Op::NotEqual || op == Op::Less || op == Op::LessEqual ||
-         op == Op::Scatter || op == Op::UpdateSlice;
+         op == Op::Scatter || op == Op::UpdateSlice || op == Op::Recurrent;
 }
 
 // Whether each value is used by anything but products, looking through reshapes.

@@ -30,10 +30,12 @@ Exactness needed_of_operands(const Graph& graph, const Node& node, Exactness of_
     case Op::Log:
     case Op::Log2:
     case Op::Log10:
+    case Op::Fourier:
       return Exactness::WithProduct;
     case Op::ArgMin:
     case Op::ArgMax:
     case Op::TopK:
+    case Op::NonMaxSuppression:
       return Exactness::UpToProduct;
     // What these take is an activation, whatever becomes of their result.
     case Op::Exp:

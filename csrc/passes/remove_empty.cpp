@@ -92,6 +92,7 @@ ValueId remove_empty(Pass& pass, const Node& node) {
     case Op::MatMul:
     case Op::IntegerLinear:
     case Op::AvgPool:
+    case Op::Fourier:
       return pass.fill(dtype, 0, shape);
     case Op::MaxPool:
       return pass.fill(dtype, -INFINITY, shape);
@@ -105,6 +106,14 @@ ValueId remove_empty(Pass& pass, const Node& node) {
     case Op::Attention:
     case Op::CachedAttention:
       return attention_over_nothing(pass, node);
+    case Op::WeightedGather:
+      return empty(operands[1]) ? pass.fill(dtype, 0, shape) : kNoValue;
+    case Op::Determinant:
+      return pass.fill(dtype, 1, shape);
+    case Op::Recurrent:
+      return node.operand("state");
+    case Op::NonMaxSuppression:
+      return pass.fill(dtype, -1, shape);
     default:
       return kNoValue;  // a gather from nothing, which the index guard refuses
   }

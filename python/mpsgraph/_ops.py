@@ -294,3 +294,8 @@ def attention(
 def linear(x: Operand, weight: Operand, bias: Operand | None = None, *, transposed: bool) -> Tensor:
     """With a weight of [in, out], or [out, in] when transposed."""
     return build("linear", x, weight, bias, transposed)
+
+
+def weighted_gather(x: Tensor, indices: Tensor, weights: Tensor, axis: int, *, skip_zeros: bool) -> Tensor:
+    """The sum over t of `take(x, indices[t], axis) * weights[t]`."""
+    return primitive("weighted_gather", [x, indices, weights], axis=axis, skip_zeros=skip_zeros)

@@ -265,4 +265,81 @@ void integer_linear(Inference& in) {
   in.result(DType::Int32, project(in, in.dims(1)[0], in.dims(1)[1]));
 }
 
+void weighted_gather(Inference& in) {
+  in.require_dtype(is_float(in.dtype(0)) && in.dtype(1) == DType::Int64 && in.dtype(2) == in.dtype(0),
+                   "needs int64 indices, and one float dtype for the rest");
+  constexpr const char* kReason = "the indices and the weights need one shape, with an axis of terms first";
+  in.require(in.rank(1) >= 1 && in.rank(2) == in.rank(1), kReason);
+  const size_t axis = in.axis(in.rank(0));
+  Dims dims(in.dims(0).begin(), in.dims(0).begin() + axis);
+  for (size_t i = 0; i < in.rank(1); ++i) {
+    const Dim dim = in.unify(in.dims(1)[i], in.dims(2)[i], kReason);
+    if (i > 0) dims.push_back(dim);
+  }
+  for (size_t i = axis + 1; i < in.rank(0); ++i) dims.push_back(in.dims(0)[i]);
+  in.result(in.dtype(0), dims);
+}
+
+void fourier(Inference& in) {
+  in.require_dtype(is_float(in.dtype(0)), "needs a float dtype");
+  in.require(in.rank(0) == 3, "needs [rows, inputs, parts]");
+  const Dim parts = in.dims(0)[2];
+  in.require(!parts.is_static() || parts == 1 || parts == 2, "needs a real part, and maybe an imaginary one");
+  const Dims sizes = in.extents(1, 2);
+  const Dim length = in.to_dim(sizes[0]);
+  const Dim outputs = in.to_dim(sizes[1]);
+  if (length.is_static()) {
+    in.require(length.value() <= kMaxWindowParameter, "the length is over 2^30");
+    for (const Dim dim : {in.dims(0)[1], outputs}) {
+      in.require(!dim.is_static() || dim.value() <= std::max<int64_t>(length.value(), 1),
+                 "there are more inputs or outputs than the length");
+    }
+  }
+  in.result(in.dtype(0), {in.dims(0)[0], outputs, 2});
+}
+
+void determinant(Inference& in) {
+  in.require(in.rank(0) >= 2, "needs square matrices");
+  const Dims& dims = in.dims(0);
+  in.unify(dims.back(), dims[dims.size() - 2], "needs square matrices");
+  in.result(in.common_float(), Dims(dims.begin(), dims.end() - 2));
+}
+
+void recurrent(Inference& in) {
+  const DType dtype = in.common_dtype(0, 4);
+  in.require_dtype(is_float(dtype) && (in.operand_count() == 4 || in.dtype(4) == DType::Int64),
+                   "needs int64 lengths, and one float dtype for the rest");
+  const std::string& mode = in.attrs.text(Attr::Mode);
+  const std::string& order = in.attrs.text(Attr::Order);
+  const bool is_gru = mode == "gru" || mode == "gru_reset_before";
+  const bool is_known = mode == "lstm" ? std::ranges::is_permutation(order, std::string_view("ifgo"))
+                        : is_gru       ? order == "rzn" || order == "zrn"
+                                       : (mode == "tanh" || mode == "relu") && order == "h";
+  if (!is_known)
+    in.refuse(ErrorKind::Usage, str("there is no mode '", mode, "' with the order '", order, "'"));
+  in.require(in.rank(0) == 3 && in.rank(1) == 2 && in.rank(3) == 3,
+             "needs an input and a state of rank 3, and a weight of rank 2");
+  const int64_t states = mode == "lstm" ? 2 : 1;
+  in.require(in.dims(3)[0] == states, "the state needs two rows for lstm, and else one");
+  const Dim batch = in.unify(in.dims(3)[1], in.dims(0)[1], "the state's batch is not the input's");
+  const Dim hidden = in.unify(in.dims(3)[2], in.dims(1)[1], "the state's features do not match the weight's");
+  const Dim rows = in.product({hidden, std::ssize(order)});
+  in.unify(in.dims(1)[0], rows, "the weight needs as many rows for each gate as it has columns");
+  in.unify(in.dims(0)[2], rows, "the input needs one feature for each row of the weight");
+  require_vector(in, 2, rows, "the bias needs one value for each row of the weight");
+  require_vector(in, 4, batch, "the lengths need one value for each sequence");
+  in.result(dtype, {in.sum(in.dims(0)[0], states), batch, hidden});
+}
+
+void non_max_suppression(Inference& in) {
+  in.require_dtype(is_float(in.common_dtype(0, 4)), "needs a float dtype");
+  constexpr const char* kReason = "needs boxes of [images, count, 4] and scores of [images, classes, count]";
+  in.require(in.rank(0) == 3 && in.rank(1) == 3, kReason);
+  in.require(in.rank(2) == 0 && in.rank(3) == 0, "the thresholds must have rank 0");
+  const Dim images = in.unify(in.dims(1)[0], in.dims(0)[0], kReason);
+  in.unify(in.dims(0)[1], in.dims(1)[2], kReason);
+  in.unify(in.dims(0)[2], 4, kReason);
+  in.result(DType::Int64, {in.product({images, in.dims(1)[1], in.to_dim(in.extents(4, 1)[0])})});
+}
+
 }  // namespace mg::infer

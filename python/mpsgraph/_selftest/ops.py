@@ -165,6 +165,20 @@ def _layers(dtype: np.dtype[Any]) -> Iterator[_Use]:
     yield _use("integer_linear", noise((2, 600), dtype), constants=parts)
 
 
+def _signals(dtype: np.dtype[Any]) -> Iterator[_Use]:
+    x, indices = noise((2, 5, 9), dtype), np.array([[0, 4, 2], [1, -1, 2]])
+    yield _use("weighted_gather", x, indices, noise((2, 3), dtype, 1), axis=1, skip_zeros=True)
+    yield _use("fourier", noise((3, 10, 2), dtype), constants=[[12, 7]], inverse=False)
+    yield _use("determinant", noise((2, 4, 4), dtype))
+    for mode, order in [("lstm", "ifgo"), ("gru", "rzn")]:
+        rows, state = 3 * len(order), noise((2 if mode == "lstm" else 1, 2, 3), dtype, 3)
+        parts = [noise((4, 2, rows), dtype), noise((rows, 3), dtype, 1), noise(rows, dtype, 2), state]
+        yield _use("recurrent", *parts, np.array([4, 2]), mode=mode, order=order, reverse=mode == "gru")
+    thresholds = [np.array(value).astype(dtype) for value in (0.25, -0.5)]
+    boxes, scores = noise((2, 12, 4), dtype), noise((2, 3, 12), dtype, 1)
+    yield _use("non_max_suppression", boxes, scores, *thresholds, constants=[[7]])
+
+
 def packed_parts(format: str, dtype: np.dtype[Any], rows: int, columns: int) -> tuple[list[Array], int]:
     """The data, scales, zero points and biases of a packed weight, and its block size."""
     elements, size = _core.block_formats()[format]
@@ -196,7 +210,7 @@ def op_cases() -> dict[str, Case]:
     cases: dict[str, Case] = {}
     for dtype in _DTYPES:
         counts: dict[str, int] = {}
-        for family in (_elementwise, _movement, _reductions, _windows, _layers, _packed):
+        for family in (_elementwise, _movement, _reductions, _windows, _layers, _signals, _packed):
             for use in filter(_Use.is_valid, family(dtype)):
                 counts[use.op] = count = counts.get(use.op, 0) + 1
                 cases[f"op/{use.op}/{dtype.name}" + (f"/{count}" if count > 1 else "")] = use

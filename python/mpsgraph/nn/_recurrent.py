@@ -7,13 +7,16 @@ the loop. A cell receives one step of that projected input.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
+from .. import _core
 from .._array.elementwise import tanh, where
-from .._array.layout import moveaxis, take
+from .._array.layout import moveaxis, stack, take
 from .._core import DTypeError, ShapeError
-from .._graph import build, graph_for
-from .._ops import extent, extents, linear
+from .._graph import graph_for
+from .._ops import extent, extents, linear, primitive
 from .._tensor import Operand, Tensor, is_true, refusal
+from ._activations import relu, sigmoid
 from ._checks import float_input, integers, like, with_shape
 from ._extents import repeat, store_row, widen
 
@@ -21,8 +24,32 @@ __all__ = ["gru", "lstm"]
 
 State = tuple[Tensor, ...]
 Activation = Callable[[Tensor], Tensor]
-# From a step's projected input and the state to the next state, whose first tensor is the step's output.
-Cell = Callable[[Tensor, State], State]
+
+
+@dataclass(frozen=True)
+class StandardCell:
+    """A cell that the op `recurrent` has, which a device may run through all the steps at once."""
+
+    mode: str
+    order: str
+    weight: Tensor
+    bias: Tensor | None = None
+
+    def run(self, projected: Tensor, initial: State, backwards: bool, lengths: Tensor | None) -> State:
+        rows, steps = extent(self.weight, 0), extent(projected, 0)
+        bias = projected.graph.full([rows], 0, projected.dtype) if self.bias is None else self.bias
+        operands = [projected, *(x.astype(projected.dtype) for x in (self.weight, bias, stack(initial)))]
+        if lengths is not None:
+            operands.append(lengths.astype(_core.int64))
+        result = primitive("recurrent", operands, mode=self.mode, order=self.order, reverse=backwards)
+        row = extents(result)[1:]
+        finals = (result[index:][:1].reshape(row) for index in range(-len(initial), 0))
+        return result[:steps].reshape([steps, *row]), *finals
+
+
+# A function goes from a step's projected input and the state to the next state, whose first tensor is the
+# step's output.
+Cell = StandardCell | Callable[[Tensor, State], State]
 
 
 def over_time(
@@ -39,6 +66,9 @@ def over_time(
     Each output is at its input's step; without `every_step`, only the last one to be made is kept. Past its
     length, a sequence keeps its state and gives zeros.
     """
+    if isinstance(cell, StandardCell):
+        outputs, *finals = cell.run(projected, initial, backwards, lengths)
+        return outputs if every_step else outputs[:1] if backwards else outputs[-1:], *finals
     graph, steps = projected.graph, extent(projected, 0)
 
     def step(index: Tensor, carried: State) -> State:
@@ -62,14 +92,16 @@ def equal_parts(x: Tensor, count: int) -> list[Tensor]:
     return [x[..., index * size : (index + 1) * size] for index in range(count)]
 
 
-def _sigmoid(x: Tensor) -> Tensor:
-    return build("sigmoid", x)
+def rnn_cell(weight: Tensor, activate: Activation) -> Cell:
+    if activate in (tanh, relu):
+        return StandardCell("tanh" if activate is tanh else "relu", "h", weight)
+    return lambda projected, state: (activate(projected + linear(state[0], weight, transposed=True)),)
 
 
 def gru_cell(
     weight: Tensor,
     bias: Tensor | None,
-    activations: Sequence[Activation] = (_sigmoid, tanh),
+    activations: Sequence[Activation] = (sigmoid, tanh),
     *,
     update_first: bool = False,
     reset_after: bool = True,
@@ -79,6 +111,9 @@ def gru_cell(
     The activations are those of the gates and of the candidate. With `reset_after`, the reset gate scales
     the state's product with the weight, and otherwise the state itself.
     """
+    if tuple(activations) == (sigmoid, tanh):
+        mode = "gru" if reset_after else "gru_reset_before"
+        return StandardCell(mode, "zrn" if update_first else "rzn", weight, bias)
     (gate, activate), split = activations, 2 * extent(weight, -1)
     gate_weight, candidate_weight = weight[:split], weight[split:]
     gate_bias, candidate_bias = (None, None) if bias is None else (bias[:split], bias[split:])
@@ -100,17 +135,19 @@ def gru_cell(
 def lstm_cell(
     weight: Tensor,
     order: str = "ifgo",
-    activations: Sequence[Activation] = (_sigmoid, tanh, tanh),
+    activations: Sequence[Activation] = (sigmoid, tanh, tanh),
     *,
     peepholes: Tensor | None = None,
     coupled: bool = False,
-    limit: Activation = lambda memory: memory,
+    limit: Activation | None = None,
 ) -> Cell:
     """`order` is that of the rows: of the input, forget and output gates, and of the candidate `g`.
 
     The activations are those of the gates, of the candidate and of the memory on its way out. Peepholes let
     the three gates see the memory, and are in the same order. A `coupled` cell forgets as much as it admits.
     """
+    if tuple(activations) == (sigmoid, tanh, tanh) and peepholes is None and not coupled and limit is None:
+        return StandardCell("lstm", order, weight)
     activate_gate, activate_candidate, activate_memory = activations
     peeks = (
         {} if peepholes is None else dict(zip(order.replace("g", ""), equal_parts(peepholes, 3), strict=True))
@@ -127,7 +164,8 @@ def lstm_cell(
 
         admit = gate("i", memory)
         keep = 1 - admit if coupled else gate("f", memory)
-        memory = limit(keep * memory + admit * activate_candidate(sums["g"]))
+        memory = keep * memory + admit * activate_candidate(sums["g"])
+        memory = memory if limit is None else limit(memory)
         return gate("o", memory) * activate_memory(memory), memory
 
     return cell

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 from .. import _core
 from .._array.creation import ones_like
 from .._array.elementwise import add, floor, isnan, minimum, round, where
-from .._array.layout import moveaxis, take
+from .._array.layout import broadcast_arrays, moveaxis, stack, take
 from .._core import Error, ShapeError
 from .._graph import build, graph_for
-from .._ops import extent, extents
+from .._ops import extent, extents, weighted_gather
 from .._tensor import Operand, Shape, Tensor, check_choice, is_true, refusal
 from ._checks import as_tensor, float_input, like, with_shape
 from ._extents import clamp, extent_tensor, positions, product, wide_float, widen
@@ -58,7 +58,23 @@ class Pixels:
             yield where(weight[..., None] == 0, 0, take(self.rows, row, axis=0) * weight[..., None])
 
     def interpolate(self, image: Tensor, taps: Sequence[Sequence[Tap]]) -> Tensor:
-        return functools.reduce(add, self.weighted_reads(image, taps))
+        """The sum of the weighted reads."""
+        rank = max(image.ndim, *(part.ndim for axis_taps in taps for part in axis_taps[0]))
+
+        def listed(*parts: Tensor) -> Tensor:
+            return stack([part[(None,) * (rank - part.ndim)] for part in parts])
+
+        def merged(x: Tensor) -> Tensor:
+            first, second, *rest = extents(x)
+            return x.reshape([first * second, *rest])
+
+        rows, weights = listed(image), listed(image.graph.constant(1, self.rows.dtype))
+        for axis_taps, size in zip(taps, self.spatial, strict=True):
+            index, factor = (listed(*parts) for parts in zip(*axis_taps, strict=True))
+            rows = merged(rows[:, None] * size + clamp(index, 0, size - 1))
+            weights = merged(weights[:, None] * where((index >= 0) & (index < size), factor, 0))
+        rows, weights = broadcast_arrays(rows, weights)
+        return weighted_gather(self.rows, rows, weights, 0, skip_zeros=True)
 
     def weight_outside(self, taps: Sequence[Sequence[Tap]]) -> Tensor:
         """The total weight of the reads that miss the image. Where none does, it is exactly zero."""

@@ -1,6 +1,6 @@
 """The one list of op cases, which every device must pass."""
 
-from . import arithmetic, cached_attention, composed_layers, layers, layout, primitives
+from . import arithmetic, cached_attention, composed_layers, layers, layout, primitives, signals
 from .case import Case
 
 CASES: list[Case] = [
@@ -10,4 +10,5 @@ CASES: list[Case] = [
     *cached_attention.CASES,
     *composed_layers.CASES,
     *primitives.CASES,
+    *signals.CASES,
 ]

@@ -108,10 +108,7 @@ def lstm(
     clip: float | None = None,
 ) -> Tensors:
     activations = _activations(recurrent_activation, cell_activation, activation)
-
-    def limit(memory: Tensor) -> Tensor:
-        return memory if clip is None else mg.clip(memory, -clip, clip)
-
+    limit = None if clip is None else lambda memory: mg.clip(memory, -clip, clip)
     cell = lstm_cell(weight_hh, "ifog", activations, peepholes=peephole, limit=limit)
     projected = mg.nn.linear(x, weight_ih, bias)
     if direction != "bidirectional":

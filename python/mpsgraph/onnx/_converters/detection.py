@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import mpsgraph as mg
 from mpsgraph import Tensor, _ops
+from mpsgraph._frontend.detection import suppress_overlaps
 from mpsgraph._frontend.sampling import Pixels, Tap, linear_taps
 from mpsgraph._frontend.shapes import (
     Extent,
@@ -17,20 +18,19 @@ from mpsgraph._frontend.shapes import (
     extent_tensor,
     item,
     larger,
-    positions,
     product,
     repeat,
     scalar,
     smaller,
-    store_row,
     widen,
 )
-from mpsgraph.onnx._converters.control import State
 from mpsgraph.onnx._importer import Node
 from mpsgraph.onnx._registry import converts
 
 # RoiAlign reads about this many values in one round, which stay in the cache.
 _VALUES_PER_ROUND = 1 << 18
+# MaxRoiPool reads the maxima of windows of this height or width.
+_ROI_WINDOW = 3
 
 
 class _Bins:
@@ -83,9 +83,7 @@ def roi_align(
         "half_pixel" if node.opset >= 16 else "output_half_pixel"
     )
     shift = choice({"half_pixel": 0.5, "output_half_pixel": 0.0}, transformation, "the transformation")
-    combine, reduction, neutral = choice(
-        {"avg": (mg.add, "add", 0), "max": (mg.maximum, "max", -math.inf)}, mode, "mode"
-    )
+    reduction, neutral = choice({"avg": ("add", 0), "max": ("max", -math.inf)}, mode, "mode")
     graph, count, pixels = node.graph, _ops.extent(boxes, 0), Pixels(widen(x))
     # A spare box takes the visits that fill up the last round.
     corners = _ops.pad(widen(boxes) * spatial_scale - shift, [0, 0], [1, 0])
@@ -117,8 +115,12 @@ def roi_align(
             [(i[:, :, None], w[:, :, None]) for i, w in rows.taps(box, visit // width)],
             [(i[:, None], w[:, None]) for i, w in columns.taps(box, visit % width)],
         ]
-        reads = pixels.weighted_reads(along(mg.take(images, box, axis=0), 0, 3), taps)
-        return mg.scatter_nd(pooled, box[:, None], functools.reduce(combine, reads), reduction=reduction)
+        image = along(mg.take(images, box, axis=0), 0, 3)
+        if mode == "avg":
+            read = pixels.interpolate(image, taps)
+        else:
+            read = functools.reduce(mg.maximum, pixels.weighted_reads(image, taps))
+        return mg.scatter_nd(pooled, box[:, None], read, reduction=reduction)
 
     rounds = (visits + per_round - 1) // per_round
     y = graph.full([count + 1, *bin_shape], neutral, pixels.rows.dtype)
@@ -134,25 +136,49 @@ def roi_align(
 def max_roi_pool(
     node: Node, x: Tensor, boxes: Tensor, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0
 ) -> Tensor:
-    graph, count = node.graph, _ops.extent(boxes, 0)
+    """Each round reads one place in every bin: a pixel, or the maximum of a small window where that fits."""
+    graph, count, (batch, channels, *spatial) = node.graph, _ops.extent(boxes, 0), _ops.extents(x)
+    if boxes.shape[0] == 0:
+        return graph.full([0, channels, *pooled_shape], 0, x.dtype)
     scaled = widen(boxes)[:, 1:] * spatial_scale
     corners = mg.sign(scaled) * mg.floor(mg.abs(scaled) + 0.5)
 
-    def pool(index: Tensor, result: Tensor) -> Tensor:
-        pooled = mg.take(x, mg.astype(mg.take(boxes[:, 0], index, axis=0), mg.int64), axis=0)
-        box, filled = mg.take(corners, index, axis=0), []
-        for axis, bins in enumerate(pooled_shape):
-            width = mg.maximum(box[3 - axis] - box[1 - axis] + 1, 1) / bins
-            edge = graph.arange(bins, dtype=box.dtype)[:, None]
-            place = mg.astype(graph.arange(_ops.extent(x, 2 + axis)), box.dtype) - box[1 - axis]
-            within = (place >= mg.floor(edge * width)) & (place < mg.ceil((edge + 1) * width))
-            # Pools axis 1 and puts its bins last, so that two rounds restore the order.
-            pooled = mg.max(mg.where(within, mg.moveaxis(pooled, 1, -1)[:, :, None], -math.inf), axis=-1)
-            filled.append(mg.any(within, axis=1))
-        return store_row(result, mg.where(filled[0][:, None] & filled[1], pooled, 0), index)
+    def cut(axis: int) -> tuple[Tensor, Tensor]:
+        """The bins' starts and lengths, as [box, bin]."""
+        first, last, bins = corners[:, 1 - axis, None], corners[:, 3 - axis, None], pooled_shape[axis]
+        width, edge = mg.maximum(last - first + 1, 1) / bins, graph.arange(bins, dtype=first.dtype)
+        size = extent_tensor(graph, spatial[axis], first.dtype)
+        start, end = (
+            mg.astype(clamp(mg.where(mg.isnan(place), 0, place), 0, size), mg.int64)
+            for place in (first + mg.floor(edge * width), first + mg.ceil((edge + 1) * width))
+        )
+        return start, mg.maximum(end - start, 0)
 
-    empty = graph.full([count, _ops.extent(x, 1), *pooled_shape], 0, x.dtype)
-    return empty if boxes.shape[0] == 0 else repeat(graph, count, pool, empty)
+    (tops, heights), (lefts, widths) = cut(0), cut(1)
+    tables = [
+        mg.moveaxis(_ops.max_pool(x, [h, w], pads=[0, 0, h - 1, w - 1]), 1, -1)
+        for h in (1, _ROI_WINDOW)
+        for w in (1, _ROI_WINDOW)
+    ]
+    rows = mg.reshape(mg.stack(tables), [4 * batch * product(spatial), channels])
+    tall, wide = (mg.astype(length >= _ROI_WINDOW, mg.int64) for length in (heights, widths))
+    images = mg.take(graph.arange(batch), mg.astype(boxes[:, 0], mg.int64), axis=0)
+    planes = (2 * tall[:, :, None] + wide[:, None]) * batch + along(images, 0, 3)
+    row_step, column_step = (1 + is_long * (_ROI_WINDOW - 1) for is_long in (tall, wide))
+    down, across = (
+        mg.max(_ops.pad(mg.reshape((length + step - 1) // step, [-1]), [0], [1]))
+        for length, step in ((heights, row_step), (widths, column_step))
+    )
+
+    def pool(index: Tensor, pooled: Tensor) -> Tensor:
+        row = mg.maximum(tops + mg.minimum(index // across * row_step, heights - row_step), 0)
+        column = mg.maximum(lefts + mg.minimum(index % across * column_step, widths - column_step), 0)
+        places = (planes * spatial[0] + row[:, :, None]) * spatial[1] + column[:, None]
+        return mg.maximum(pooled, mg.take(rows, places, axis=0))
+
+    y = repeat(graph, down * across, pool, graph.full([count, *pooled_shape, channels], -math.inf, x.dtype))
+    is_filled = (heights > 0)[:, :, None] & (widths > 0)[:, None]
+    return mg.moveaxis(mg.where(is_filled[..., None], y, 0), -1, 1)
 
 
 @converts("NonMaxSuppression")
@@ -166,35 +192,9 @@ def non_max_suppression(
     *,
     center_point_box: int = 0,
 ) -> Tensor:
-    """Each round picks the best remaining box of every image and class at once."""
-    graph = node.graph
-    if 0 in scores.shape:
-        return graph.full([0, 3], 0, mg.int64)
-    first, second = boxes[:, None, :, :2], boxes[:, None, :, 2:]
     if center_point_box:
-        first, second = first - second / 2, first + second / 2
-    low, high = mg.minimum(first, second), mg.maximum(first, second)
-    area = mg.prod(high - low, axis=-1)
-    batch, classes, count = _ops.extents(scores)
+        centres, sizes = boxes[..., :2], boxes[..., 2:]
+        boxes = mg.concat([centres - sizes / 2, centres + sizes / 2], axis=-1)
     most = 0 if max_per_class is None else item(max_per_class)
-    limit = smaller(most, count)
-    room = larger(limit, 1) if isinstance(most, int) else count
-    threshold = 0.0 if max_overlap is None else scalar(max_overlap)
-
-    def pick(state: State) -> State:
-        index, alive, picks = state
-        peak = mg.max(mg.where(alive, scores, -math.inf), axis=-1, keepdims=True)
-        best = mg.argmax(mg.astype(alive & (scores == peak), mg.int32), axis=-1, keepdims=True)
-        best_low, best_high = (mg.take_along_axis(side, best[..., None], axis=2) for side in (low, high))
-        shared = mg.prod(mg.maximum(mg.minimum(high, best_high) - mg.maximum(low, best_low), 0), axis=-1)
-        overlap = shared / (area + mg.take_along_axis(area, best, axis=2) - shared)
-        picks = mg.update_slice(
-            picks, mg.where(mg.any(alive, axis=-1, keepdims=True), best, -1), [0, 0, index]
-        )
-        return index + 1, alive & ~(overlap > threshold) & (positions(scores, 2) != best), picks
-
-    eligible = ~mg.isnan(scores) if min_score is None else scores > scalar(min_score)
-    start = graph.constant(0, mg.int64), eligible, graph.full([batch, classes, room], -1, mg.int64)
-    _, _, picks = mg.while_loop(lambda state: (state[0] < limit) & mg.any(state[1]), pick, start)
-    found = mg.stack(mg.nonzero(picks >= 0), axis=1)
-    return mg.concat([found[:, :2], mg.gather_nd(picks, found)[:, None]], axis=1)
+    overlap = 0.0 if max_overlap is None else scalar(max_overlap)
+    return suppress_overlaps(boxes, scores, most, overlap, None if min_score is None else scalar(min_score))

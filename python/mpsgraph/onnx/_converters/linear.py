@@ -6,8 +6,6 @@ import mpsgraph as mg
 from mpsgraph import Tensor, _ops
 from mpsgraph._frontend.shapes import (
     is_float,
-    positions,
-    repeat,
     widen,
 )
 from mpsgraph.onnx._importer import Node
@@ -67,22 +65,4 @@ def einsum(node: Node, first: Tensor, *rest: Tensor, equation: str) -> Tensor:
 
 @converts("Det")
 def determinant(node: Node, x: Tensor) -> Tensor:
-    """Gaussian elimination with partial pivoting."""
-    *batch, _, size = _ops.extents(x)
-    row = positions(x, -2)
-
-    def eliminate(column: Tensor, state: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-        matrix, result = state
-        candidates = mg.where(row >= column, mg.abs(mg.take(matrix, column[None], axis=-1)), -1)
-        best = mg.argmax(candidates, axis=-2, keepdims=True)
-        swapped = mg.where(row == column, best, mg.where(row == best, column, row))
-        matrix = mg.take_along_axis(matrix, swapped, axis=-2)
-        pivot_row = mg.take(matrix, column[None], axis=-2)
-        pivot = mg.take(pivot_row, column[None], axis=-1)
-        factors = mg.where((row > column) & (pivot != 0), mg.take(matrix, column[None], axis=-1) / pivot, 0)
-        return matrix - factors * pivot_row, result * mg.where(best == column, pivot, -pivot)
-
-    wide = widen(x)
-    start = wide, node.graph.full([*batch, 1, 1], 1, wide.dtype)
-    _, result = repeat(node.graph, size, eliminate, start)
-    return mg.astype(result[..., 0, 0], x.dtype)
+    return _ops.primitive("determinant", [x])

@@ -55,7 +55,7 @@ class Layer:
         for name in activations or list(defaults) * len(self._backwards):
             function, parameters = choice(_BY_LOWER_NAME, name.lower(), "activation")
             chosen = {key: next(given[key], default) for key, default in parameters.items()}
-            self._activations.append(functools.partial(function, **chosen))
+            self._activations.append(functools.partial(function, **chosen) if chosen else function)
 
     def activations(self, direction: int) -> list[Activation]:
         return self._activations[direction * self._per_direction :][: self._per_direction]

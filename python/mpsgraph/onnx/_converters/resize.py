@@ -166,14 +166,7 @@ def _interpolate(
         weights = weights / mg.sum(weights, axis=1, keepdims=True)
     x = wide_float(x)
     taps, weights = clamp(taps, 0, last), mg.astype(weights, x.dtype)
-    if antialias:
-        weights = weights[(..., *[None] * (x.ndim - 1 - axis.index))]
-        return mg.sum(mg.take(x, taps, axis=axis.index) * weights, axis=axis.index + 1)
-    terms = [
-        mg.take(x, taps[:, tap], axis=axis.index) * along(weights[:, tap], axis.index, x.ndim)
-        for tap in range(2 * reach)
-    ]
-    return sum(terms[1:], terms[0])
+    return _ops.weighted_gather(x, taps.mT, weights.mT, axis.index, skip_zeros=False)
 
 
 def _in_bands(x: Tensor, axes: Sequence[_Axis], resampled: Callable[[slice | None], Tensor]) -> Tensor:

@@ -4,41 +4,12 @@ from __future__ import annotations
 
 import mpsgraph as mg
 from mpsgraph import Tensor, _ops
-from mpsgraph._frontend.shapes import (
-    Extent,
-    axis_of,
-    extent_tensor,
-    item,
-    product,
-    scalar,
-    spread,
-    widen,
-)
-from mpsgraph.onnx._converters.fourier import Complex, fourier
+from mpsgraph._frontend.fourier import frames, transform
+from mpsgraph._frontend.shapes import axis_of, extent_tensor, item, scalar, spread, widen
 from mpsgraph.onnx._converters.reduction import around_axis
 from mpsgraph.onnx._importer import Node
 from mpsgraph.onnx._registry import converts
 from mpsgraph.onnx._tensors import dtype_of
-
-
-def _transform(x: Tensor, length: Extent, inverse: bool, onesided: bool) -> Tensor:
-    """Transforms axis -2 of `x`, whose last axis holds a real part and maybe an imaginary one."""
-    graph, batch, half = x.graph, _ops.extents(x)[:-2], length // 2 + 1
-    inputs = half if onesided and inverse else length
-    outputs = half if onesided and not inverse else length
-    parts = 1 if x.shape[-1] == 1 else 2
-    missing = [inputs - _ops.extent(x, -2), parts - _ops.extent(x, -1)]
-    wide = _ops.pad(widen(x), [0] * x.ndim, [*[0] * len(batch), *missing])
-    wide = mg.reshape(wide, [product(batch), inputs, parts])
-    if onesided and inverse:
-        # Every frequency but the first and the middle one also stands for its mirror image.
-        row = graph.arange(inputs)[:, None]
-        wide = mg.where((row == 0) | (2 * row == length), wide, 2 * wide)
-    signals = Complex(wide[..., 0], wide[..., 1] if parts == 2 else None)
-    real, imaginary = fourier(signals, length, outputs, inverse).parts()
-    y = real[..., None] if onesided and inverse else mg.stack([real, imaginary], axis=-1)
-    y = mg.reshape(y, [*batch, outputs, _ops.extent(y, -1)])
-    return y / extent_tensor(graph, length, y.dtype) if inverse else y
 
 
 @converts("DFT")
@@ -56,7 +27,7 @@ def dft(
         extent = _ops.extent(x, axis)
         default = 2 * (extent - 1) if inverse and onesided else extent
         size = default if length is None else item(length)
-        y = _transform(mg.moveaxis(x, axis, -2), size, bool(inverse), bool(onesided))
+        y = transform(mg.moveaxis(x, axis, -2), size, bool(inverse), bool(onesided))
         return mg.astype(mg.moveaxis(y, -2, axis), x.dtype)
 
     if given_axis is None:
@@ -83,9 +54,8 @@ def stft(
     signal = signal[..., None] if signal.ndim == 2 else signal
     samples = _ops.extent(signal, 1)
     size = _ops.extent(window, 0) if window is not None else samples if length is None else item(length)
-    starts = node.graph.arange((samples - size) // item(step) + 1) * item(step)
-    frames = mg.take(widen(signal), starts[:, None] + node.graph.arange(size), axis=1)
-    y = _transform(frames if window is None else frames * window[:, None], size, False, bool(onesided))
+    cut = frames(widen(signal), size, item(step))
+    y = transform(cut if window is None else cut * window[:, None], size, False, bool(onesided))
     return mg.astype(y, signal.dtype)
 
 
