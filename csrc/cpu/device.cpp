@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/isa.h"
+#include "cpu/precompute.h"
 #include "cpu/program.h"
 #include "cpu/steps/steps.h"
 #include "cpu/thread_pool.h"
@@ -20,7 +21,8 @@ class CpuCompiler final : public Compiler {
   }
 
   std::shared_ptr<Program> compile(GraphPtr graph) override {
-    return std::make_shared<CpuProgram>(std::move(graph), shared_);
+    return std::make_shared<CpuProgram>(precompute_constants(std::move(graph), shared_->options.threads),
+                                        shared_);
   }
 
  private:

@@ -11,6 +11,8 @@
 namespace mg {
 namespace {
 
+constexpr int64_t kMostScannedElements = 1 << 16;
+
 int64_t checked(int64_t index, const IndexCheck& check) {
   const int64_t wrapped = index < 0 && check.wraps ? index + check.extent : index;
   if (wrapped >= 0 && wrapped <= check.extent - check.block) return wrapped;
@@ -29,7 +31,11 @@ bool takes_indices(const Node& node) {
 class Guard {
  public:
   ValueId apply(Pass& pass, const Node& node) {
-    if (!takes_indices(node)) return simplify_node(pass, node, Folding::Small);
+    if (!takes_indices(node)) {
+      if (const std::optional<int64_t> bound = highest_result(pass.graph(), node))
+        highest_[node.result()] = *bound;
+      return simplify_node(pass, node, Folding::Small);
+    }
     Graph& graph = pass.graph();
     const std::string where = Graph::describe(node);
     if (node.op == Op::CheckIndex) {
@@ -60,6 +66,53 @@ class Guard {
   std::vector<IndexCheck> report_checks;
 
  private:
+  // The most that an element can be, if none can be negative.
+  std::optional<int64_t> highest(const Graph& graph, ValueId value) const {
+    if (const auto found = highest_.find(value); found != highest_.end()) return found->second;
+    const TensorData* data = graph.constant(value);
+    if (!data || data->count() > kMostScannedElements) return std::nullopt;
+    int64_t most = 0;
+    for (int64_t i = 0; i < data->count(); ++i) {
+      const int64_t element = load_int64(DType::Int64, data->address() + i * sizeof(int64_t));
+      if (element < 0) return std::nullopt;
+      most = std::max(most, element);
+    }
+    return most;
+  }
+
+  // Follows the arithmetic that turns safe indices into offsets, so that those need no guard of their own.
+  std::optional<int64_t> highest_result(const Graph& graph, const Node& node) const {
+    if (graph.dtype(node.result()) != DType::Int64) return std::nullopt;
+    const auto operand = [&](size_t i) { return highest(graph, node.operands[i]); };
+    switch (node.op) {
+      case Op::Iota:
+        return graph.shape(node.result())[0] - 1;
+      case Op::Reshape:
+      case Op::Transpose:
+      case Op::Slice:
+      case Op::Broadcast:
+        return operand(0);
+      case Op::Add:
+      case Op::Multiply:
+      case Op::Minimum: {
+        const std::optional<int64_t> a = operand(0);
+        const std::optional<int64_t> b = operand(1);
+        int64_t most = 0;
+        if (!a || !b) return std::nullopt;
+        if (node.op == Op::Minimum) return std::min(*a, *b);
+        const bool overflows = node.op == Op::Add ? __builtin_add_overflow(*a, *b, &most)
+                                                  : __builtin_mul_overflow(*a, *b, &most);
+        return overflows ? std::nullopt : std::optional(most);
+      }
+      case Op::Maximum:
+        return operand(0) || operand(1)
+                   ? std::optional(std::max(operand(0).value_or(INT64_MAX), operand(1).value_or(INT64_MAX)))
+                   : std::nullopt;
+      default:
+        return std::nullopt;
+    }
+  }
+
   // There is one check for all the indices, or one for each.
   ValueId guard(Pass& pass, ValueId indices, const std::vector<IndexCheck>& checks) {
     Graph& graph = pass.graph();

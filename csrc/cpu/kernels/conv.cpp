@@ -163,48 +163,6 @@ template <class W>
 constexpr WinogradKernels kWinograd = {transform_weights<W>, transform_input<W>, largest_magnitude,
                                        transform_output<W>};
 
-// Several pixels share each load of a weight. `read` and `write` move one vector of channels.
-template <int Pixels, class Read, class Write>
-MG_INLINE void depthwise_vector(const DepthwiseRun& run, const float* input, int64_t channel, float* output,
-                                const Read& read, const Write& write) {
-  Vec sums[Pixels] = {};
-  for (int64_t t = 0; t < run.tap_count; ++t) {
-    const Vec weight = read(run.weights + run.taps[t].weight + channel);
-    const float* from = input + run.taps[t].input + channel;
-    MG_UNROLL
-    for (int p = 0; p < Pixels; ++p) sums[p] += weight * read(from + p * run.input_step);
-  }
-  MG_UNROLL
-  for (int p = 0; p < Pixels; ++p) write(output + p * run.channels + channel, sums[p]);
-}
-
-template <int Pixels>
-MG_INLINE void depthwise_pixels(const DepthwiseRun& run, int64_t& pixel) {
-  for (; pixel + Pixels <= run.pixels; pixel += Pixels) {
-    const float* input = run.input + pixel * run.input_step;
-    float* output = run.output + pixel * run.channels;
-    int64_t c = 0;
-    for (; c + kLanes <= run.channels; c += kLanes) {
-      depthwise_vector<Pixels>(
-          run, input, c, output, [](const float* from) { return load(from); },
-          [](float* to, Vec v) { store(to, v); });
-    }
-    const int64_t rest = run.channels - c;
-    if (rest == 0) continue;
-    depthwise_vector<Pixels>(
-        run, input, c, output, [=](const float* from) { return load_first(from, rest); },
-        [=](float* to, Vec v) { store_first(to, v, rest); });
-  }
-}
-
-void depthwise(const DepthwiseRun& run) {
-  const DepthwiseRun local = run;
-  int64_t pixel = 0;
-  depthwise_pixels<6>(local, pixel);
-  depthwise_pixels<2>(local, pixel);
-  depthwise_pixels<1>(local, pixel);
-}
-
 void add_to(float* sums, const float* terms, int64_t count) {
   int64_t i = 0;
   for (; i + kLanes <= count; i += kLanes) store(sums + i, load(sums + i) + load(terms + i));
@@ -214,6 +172,6 @@ void add_to(float* sums, const float* terms, int64_t count) {
 
 }  // namespace
 
-const ConvKernels conv_kernels = {kLanes, kWinograd<Winograd2>, kWinograd<Winograd4>, depthwise, add_to};
+const ConvKernels conv_kernels = {kLanes, kWinograd<Winograd2>, kWinograd<Winograd4>, add_to};
 
 }  // namespace mg::cpu::MG_ISA

@@ -25,29 +25,10 @@ struct WinogradKernels {
   void (*transform_output)(const float* points, int64_t point_stride, int64_t channels, const Output& output);
 };
 
-// One term of a sum over a window.
-struct Tap {
-  int64_t input;   // offset from the pixel's place in the input
-  int64_t weight;  // offset of its row of weights
-};
-
-// Consecutive output pixels that have the same taps.
-struct DepthwiseRun {
-  const float* input;
-  int64_t input_step;
-  const float* weights;
-  const Tap* taps;
-  int64_t tap_count;
-  float* output;
-  int64_t pixels;
-  int64_t channels;
-};
-
 struct ConvKernels {
   int64_t lanes;
   WinogradKernels winograd2;
   WinogradKernels winograd4;
-  void (*depthwise)(const DepthwiseRun& run);
   void (*add_to)(float* sums, const float* terms, int64_t count);
 };
 

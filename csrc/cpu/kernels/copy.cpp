@@ -41,14 +41,41 @@ void fill_rows(char* to, const char* from, MatrixCopy m, int64_t bytes) {
   }
 }
 
+#if defined(__AVX2__) && !defined(__AVX512F__)
+// Loading the halves apart leaves only the shuffles within a half, which are the quick ones.
+MG_INLINE void transpose_tile(const float* from, int64_t from_stride, float* to, int64_t to_stride) {
+  MG_UNROLL
+  for (int half = 0; half < 8; half += 4) {
+    Vec rows[4];
+    MG_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      rows[i] = _mm256_loadu2_m128(from + (i + 4) * from_stride + half, from + i * from_stride + half);
+    }
+    const Vec pairs[] = {_mm256_unpacklo_ps(rows[0], rows[1]), _mm256_unpacklo_ps(rows[2], rows[3]),
+                         _mm256_unpackhi_ps(rows[0], rows[1]), _mm256_unpackhi_ps(rows[2], rows[3])};
+    MG_UNROLL
+    for (int i = 0; i < 4; i += 2) {
+      store(to + (half + i) * to_stride,
+            __builtin_shufflevector(pairs[i], pairs[i + 1], 0, 1, 8, 9, 4, 5, 12, 13));
+      store(to + (half + i + 1) * to_stride,
+            __builtin_shufflevector(pairs[i], pairs[i + 1], 2, 3, 10, 11, 6, 7, 14, 15));
+    }
+  }
+}
+#else
+MG_INLINE void transpose_tile(const float* from, int64_t from_stride, float* to, int64_t to_stride) {
+  transpose_square(from, from_stride, to, to_stride);
+}
+#endif
+
 // The last square on each side overlaps the one before.
 void transpose_words(char* to, const char* from, MatrixCopy m) {
   for (int64_t row = 0; row < m.rows; row += kLanes) {
     const int64_t r = row + kLanes <= m.rows ? row : m.rows - kLanes;
     for (int64_t column = 0; column < m.columns; column += kLanes) {
       const int64_t c = column + kLanes <= m.columns ? column : m.columns - kLanes;
-      transpose_square(reinterpret_cast<const float*>(from + r * 4 + c * m.from_column), m.from_column / 4,
-                       reinterpret_cast<float*>(to + r * m.to_row + c * 4), m.to_row / 4);
+      transpose_tile(reinterpret_cast<const float*>(from + r * 4 + c * m.from_column), m.from_column / 4,
+                     reinterpret_cast<float*>(to + r * m.to_row + c * 4), m.to_row / 4);
     }
   }
 }

@@ -74,6 +74,60 @@ void map_sine(void* out, const void* a, const void* b, const void* c, int64_t co
   }
 }
 
+constexpr float kHalfPi = 1.57079637F;
+
+// Of a ratio from 0 to 1, or of its inverse.
+MG_INLINE Vec first_quadrant(Vec ratio, IntVec is_inverse) {
+  const Vec square = ratio * ratio;
+  const Vec angle =
+      ratio + ratio * square *
+                  polynomial(square, 0.00292063085F, -0.0163676888F, 0.0432114787F, -0.0755218267F,
+                             0.106659904F, -0.142110512F, 0.199937731F, -0.333331525F);
+  return is_inverse ? kHalfPi - angle : angle;
+}
+
+MG_INLINE Vec atan(Vec x) {
+  const Vec a = abs(x);
+  return copy_sign(first_quadrant(a > 1.0F ? 1.0F / a : a, a > 1.0F), x);
+}
+
+MG_INLINE Vec atan2(Vec y, Vec x) {
+  const IntVec is_steep = abs(y) > abs(x);
+  const Vec ratio = (is_steep ? abs(x) : abs(y)) / (is_steep ? abs(y) : abs(x));
+  // Two zeros or two infinities have no ratio.
+  const Vec diagonal = y == 0.0F ? Vec{} : splat(1);
+  const Vec angle = first_quadrant(abs(x) == abs(y) ? diagonal : ratio, is_steep);
+  return copy_sign(bit_cast<IntVec>(x) < 0 ? 2 * kHalfPi - angle : angle, y);
+}
+
+void map_atan2(void* out, const void* y, const void* x, const void* /*c*/, int64_t count) {
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const auto read = [&](const void* from) {
+      return load_up_to(static_cast<const float*>(from) + i, count - i);
+    };
+    store_up_to(static_cast<float*>(out) + i, atan2(read(y), read(x)), count - i);
+  }
+}
+
+// For a magnitude up to a half, its inverse sine; for a larger one, its inverse cosine.
+MG_INLINE Vec angle_to_nearer_axis(Vec a) {
+  const Vec square = a > 0.5F ? (1.0F - a) * 0.5F : a * a;
+  const Vec sine = a > 0.5F ? 2.0F * sqrt(square) : a;
+  return sine +
+         sine * square *
+             polynomial(square, 0.0421663821F, 0.0241794735F, 0.045470383F, 0.0749529749F, 0.166667521F);
+}
+
+MG_INLINE Vec asin(Vec x) {
+  const Vec angle = angle_to_nearer_axis(abs(x));
+  return copy_sign(abs(x) > 0.5F ? kHalfPi - angle : angle, x);
+}
+
+MG_INLINE Vec acos(Vec x) {
+  const Vec angle = angle_to_nearer_axis(abs(x));
+  return x > 0.5F ? angle : x < -0.5F ? 2 * kHalfPi - angle : kHalfPi - copy_sign(angle, x);
+}
+
 template <class T>
 void select(void* out, const void* condition, const void* a, const void* b, int64_t count) {
   MG_VECTORIZE
@@ -179,6 +233,10 @@ ElementFunction float32_function(Op op) {
     case Op::Erf: return map_vectors<erf>;
     case Op::Tanh: return map_vectors<tanh>;
     case Op::Sigmoid: return map_vectors<sigmoid>;
+    case Op::Asin: return map_vectors<asin>;
+    case Op::Acos: return map_vectors<acos>;
+    case Op::Atan: return map_vectors<atan>;
+    case Op::Atan2: return map_atan2;
     case Op::Sin: return map_sine<0>;
     case Op::Cos: return map_sine<1>;
     default: return float_function<float>(op);
@@ -208,7 +266,21 @@ template <class T, class Combine>
   using Lanes [[gnu::vector_size(sizeof(Vec))]] = T;
   constexpr int64_t kWidth = sizeof(Vec) / sizeof(T);
   constexpr Combine kCombine;
-  for (int64_t row = 0; row < rows; ++row) {
+  int64_t row = 0;
+  // Short rows go side by side, which spares a minimum or a maximum its branches.
+  for (; std::is_same_v<T, float> && columns < kWidth && row + kWidth <= rows; row += kWidth) {
+    const auto column = [&](int64_t i) {
+      Lanes lanes{};
+      MG_UNROLL
+      for (int lane = 0; lane < kWidth; ++lane)
+        lanes[lane] = static_cast<const T*>(matrix)[(row + lane) * columns + i];
+      return lanes;
+    };
+    Lanes totals = column(0);
+    for (int64_t i = 1; i < columns; ++i) totals = kCombine(totals, column(i));
+    store(static_cast<T*>(out) + row, totals);
+  }
+  for (; row < rows; ++row) {
     const T* x = static_cast<const T*>(matrix) + row * columns;
     T total = x[0];
     int64_t i = 1;

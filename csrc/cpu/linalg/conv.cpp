@@ -208,10 +208,11 @@ void gather_windows(const ConvShape& s, const Image& image, Range rows, void* wi
 }
 
 std::unique_ptr<Convolution> plan_convolution(const ConvShape& shape, int threads, bool reuses_weights) {
-  if (auto depthwise = plan_depthwise(shape, threads)) return depthwise;
+  if (auto narrow = plan_narrow_convolution(shape, threads)) return narrow;
   if (reuses_weights &&
       !suits_blas(shape.output_pixels(), shape.in_channels * shape.taps(), shape.out_channels)) {
     if (auto winograd = plan_winograd(shape, threads)) return winograd;
+    if (auto direct = plan_direct_convolution(shape, threads)) return direct;
   }
   return std::make_unique<GemmConvolution>(shape, threads);
 }

@@ -90,8 +90,14 @@ class Convolution {
 std::unique_ptr<Convolution> plan_convolution(const ConvShape& shape, int threads, bool reuses_weights);
 std::unique_ptr<Convolution> plan_transposed_convolution(const ConvShape& shape, int threads);
 
-// What `plan_convolution` chooses among. They give null for a shape that does not suit them.
-std::unique_ptr<Convolution> plan_depthwise(const ConvShape& shape, int threads);
+// What those two choose among. They give null for a shape that does not suit them.
+// In groups, or with few output channels.
+std::unique_ptr<Convolution> plan_narrow_convolution(const ConvShape& shape, int threads);
+std::unique_ptr<Convolution> plan_planar(const ConvShape& shape, int threads);
+// In one group, without gathering the windows.
+std::unique_ptr<Convolution> plan_direct_convolution(const ConvShape& shape, int threads);
+// Transposed.
+std::unique_ptr<Convolution> plan_phased_convolution(const ConvShape& shape, int threads);
 std::unique_ptr<Convolution> plan_winograd(const ConvShape& shape, int threads);
 
 }  // namespace mg::cpu

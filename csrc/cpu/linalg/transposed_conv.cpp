@@ -175,6 +175,7 @@ class TransposedConvolution final : public Convolution {
 }  // namespace
 
 std::unique_ptr<Convolution> plan_transposed_convolution(const ConvShape& shape, int threads) {
+  if (auto phased = plan_phased_convolution(shape, threads)) return phased;
   return std::make_unique<TransposedConvolution>(shape, threads);
 }
 

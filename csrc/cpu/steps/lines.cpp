@@ -24,9 +24,9 @@ int64_t first_best(const void* values, int64_t count) {
   T top = x[0];
   for (int64_t i = 0; i < count; ++i) {
     if (std::isnan(x[i])) return i;
-    const bool better = Largest ? x[i] > top : x[i] < top;
-    best = better ? i : best;
-    top = better ? x[i] : top;
+    // As arithmetic, since a branch on this would often be mispredicted.
+    best = std::max(best, i * (Largest ? x[i] > top : x[i] < top));
+    top = Largest ? std::max(top, x[i]) : std::min(top, x[i]);
   }
   return best;
 }

@@ -59,6 +59,45 @@ void take(std::byte* out, const std::byte* x, const int64_t* indices, int64_t co
   for (int64_t i = 0; i < count; ++i) std::memcpy(out + i * bytes, x + indices[i] * bytes, bytes);
 }
 
+// The other way round: out[indices[i]] is set to updates[i], or has it added.
+template <class T, bool Adds>
+void put(std::byte* out, const std::byte* updates, const int64_t* indices, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    T& element = reinterpret_cast<T*>(out)[indices[i]];
+    const T update = reinterpret_cast<const T*>(updates)[i];
+    element = Adds ? element + update : update;
+  }
+}
+
+using PutFunction = decltype(&put<float, true>);
+
+// For the common scatters of single elements, or else null.
+PutFunction find_put(DType dtype, std::optional<Op> op) {
+  if (op == Op::Add)
+    return dtype == DType::Float32 ? put<float, true> : dtype == DType::Int64 ? put<uint64_t, true> : nullptr;
+  if (op) return nullptr;
+  return itemsize(dtype) == 4 ? put<uint32_t, false> : itemsize(dtype) == 8 ? put<uint64_t, false> : nullptr;
+}
+
+// Indices that count up by one. Padding by reflection or by the edge gathers one long run of them.
+struct IndexRun {
+  int64_t position;
+  int64_t count;
+};
+
+// The longest run, if the indices are constant and it is most of them.
+IndexRun main_run(const Graph& graph, ValueId value) {
+  const TensorData* data = graph.constant(value);
+  if (!data || !data->is_aligned()) return {};
+  const int64_t* indices = data->as<int64_t>();
+  const int64_t middle = data->count() / 2;
+  int64_t begin = middle;
+  int64_t end = middle + 1;
+  while (begin > 0 && indices[begin - 1] + 1 == indices[begin]) --begin;
+  while (end < data->count() && indices[end] == indices[end - 1] + 1) ++end;
+  return end - begin > std::max<int64_t>(middle, 16) ? IndexRun{begin, end - begin} : IndexRun{};
+}
+
 // Reads only the chosen slabs of a view that is not dense.
 void gather_slabs(Planner& planner, const Node& node, const View& x, size_t axis, const View& indices) {
   const int64_t count = indices.count();
@@ -158,13 +197,26 @@ void plan_gather(Planner& planner, const Node& node) {
                         : bytes == 4 ? take<4>
                         : bytes == 8 ? take<8>
                                      : take<0>;
+  const IndexRun straight = main_run(planner.graph(), node.operands[1]);
   planner.emit("gather", [=, from = x.ref, chosen = indices.ref](const Frame& frame) {
     parallel_for(frame.threads, total, 2 + static_cast<double>(bytes) / 8, [&](int64_t begin, int64_t end) {
-      while (begin < end) {
-        const int64_t run = std::min(end - begin, count - begin % count);
-        function(frame.at(to) + begin * bytes, frame.at(from) + begin / count * extent * bytes,
-                 frame.at<int64_t>(chosen) + begin % count, run, bytes);
+      const int64_t* const listed = frame.at<int64_t>(chosen);
+      const std::byte* slab = frame.at(from) + begin / count * extent * bytes;
+      for (int64_t position = begin % count; begin < end;) {
+        const int64_t straight_end = straight.position + straight.count;
+        const bool is_straight = position >= straight.position && position < straight_end;
+        const int64_t stop = is_straight                    ? straight_end
+                             : position < straight.position ? straight.position
+                                                            : count;
+        const int64_t run = std::min(end - begin, stop - position);
+        if (is_straight) {
+          std::memcpy(frame.at(to) + begin * bytes, slab + listed[position] * bytes, run * bytes);
+        } else {
+          function(frame.at(to) + begin * bytes, slab, listed + position, run, bytes);
+        }
         begin += run;
+        position = stop == count ? 0 : stop;
+        if (stop == count) slab += extent * bytes;
       }
     });
   });
@@ -181,6 +233,7 @@ void plan_scatter(Planner& planner, const Node& node) {
   const ElementFunction combine = op ? element_function(*op, working_dtype(x.dtype)) : nullptr;
   const ElementFunction widen = is_half(x.dtype) ? cast_kernels().find(x.dtype, DType::Float32) : nullptr;
   const ElementFunction narrow = is_half(x.dtype) ? cast_kernels().find(DType::Float32, x.dtype) : nullptr;
+  const PutFunction put_each = inner == 1 ? find_put(x.dtype, op) : nullptr;
   constexpr int64_t kStrip = 512;
   const auto update = [=](std::byte* to, const std::byte* from, int64_t count) {
     if (!combine) return static_cast<void>(std::memcpy(to, from, count * size));
@@ -196,6 +249,7 @@ void plan_scatter(Planner& planner, const Node& node) {
                            chosen = indices.ref, count = indices.count()](const Frame& frame) {
     copy(frame);
     const int64_t* rows = frame.at<int64_t>(chosen);
+    if (put_each) return put_each(frame.at(to), frame.at(from), rows, count);
     // Indices may repeat, so threads divide the columns.
     parallel_for(frame.threads, divide_rounding_up(inner, kStrip), static_cast<double>(count * kStrip) / 4,
                  [&](int64_t begin, int64_t end) {

@@ -1,5 +1,6 @@
 #include "cpu/steps/steps.h"
 
+#include "cpu/steps/layers.h"
 #include "eval/eval.h"
 
 namespace mg::cpu {
@@ -43,6 +44,11 @@ void plan_step(Planner& planner, const Node& node) {
     case Op::MaxPool: case Op::AvgPool: return plan_pool(planner, node);
     case Op::Softmax: return plan_softmax(planner, node);
     case Op::LayerNorm: case Op::RmsNorm: return plan_norm(planner, node);
+    case Op::WeightedGather: return plan_weighted_gather(planner, node);
+    case Op::Fourier: return plan_fourier(planner, node);
+    case Op::Determinant: return plan_determinant(planner, node);
+    case Op::Recurrent: return plan_recurrent(planner, node);
+    case Op::NonMaxSuppression: return plan_non_max_suppression(planner, node);
     default: break;
   }
   // clang-format on
@@ -51,10 +57,16 @@ void plan_step(Planner& planner, const Node& node) {
 }
 
 bool has_fused_step(const Graph& graph, const Node& node) {
-  if (node.op == Op::Gelu || node.op == Op::Softmax || node.op == Op::LayerNorm || node.op == Op::RmsNorm) {
-    return graph.dtype(node.result()) != DType::Float64;
+  const bool fits_float32 = graph.dtype(node.operands[0]) != DType::Float64;
+  // clang-format off
+  switch (node.op) {
+    case Op::Gelu: case Op::Softmax: case Op::LayerNorm: case Op::RmsNorm:
+    case Op::WeightedGather: case Op::Recurrent: case Op::NonMaxSuppression: return fits_float32;
+    case Op::Fourier: return fits_float32 && has_fourier_step(graph, node);
+    case Op::Determinant: return true;
+    default: return has_contraction(graph, node);
   }
-  return has_contraction(graph, node);
+  // clang-format on
 }
 
 }  // namespace mg::cpu

@@ -11,6 +11,9 @@ namespace mg::cpu {
 namespace {
 
 constexpr int64_t kBatch = 256;
+constexpr int64_t kChunk = 16;
+// Up to this many are kept in order all along.
+constexpr int64_t kMostInserted = 16;
 constexpr int64_t kMinRadixSort = 512;
 
 struct Entry {
@@ -35,15 +38,34 @@ uint64_t rising_key(T value) {
   }
 }
 
-// Appends the elements of [begin, end) whose keys are at most `bound`, and returns the new end.
-using CollectFunction = Entry* (*)(Entry* out, const void* line, int64_t begin, int64_t end, uint64_t flip,
-                                   uint64_t bound);
+// Appends the elements of [begin, end) that rank before an earlier one, `bar`, and returns the new end.
+// Without a bar, it appends them all.
+using CollectFunction = Entry* (*)(Entry* out, const void* line, int64_t begin, int64_t end,
+                                   const Entry* bar);
 
-template <class T>
-Entry* collect(Entry* out, const void* line, int64_t begin, int64_t end, uint64_t flip, uint64_t bound) {
-  for (int64_t i = begin; i < end; ++i) {
-    const uint64_t key = rising_key(static_cast<const T*>(line)[i]) ^ flip;
-    if (key <= bound) *out++ = {key, i};
+template <class T, bool Largest>
+Entry* collect(Entry* out, const void* line, int64_t begin, int64_t end, const Entry* bar) {
+  const T* x = static_cast<const T*>(line);
+  const auto entry = [&](int64_t i) { return Entry{Largest ? ~rising_key(x[i]) : rising_key(x[i]), i}; };
+  if (!bar) {
+    for (int64_t i = begin; i < end; ++i) *out++ = entry(i);
+    return out;
+  }
+  const uint64_t bound = bar->key;
+  const T threshold = x[bar->index];
+  // With a NaN on either side, the keys decide.
+  const auto may_pass = [&](int64_t i) { return !(Largest ? x[i] <= threshold : x[i] >= threshold); };
+  for (int64_t start = begin; start < end; start += kChunk) {
+    // This loop is vectorised, and most chunks need no other.
+    int passing = start + kChunk > end ? 1 : 0;
+    if (passing == 0) {
+#pragma GCC unroll 1
+      for (int64_t i = 0; i < kChunk; ++i) passing += static_cast<int>(may_pass(start + i));
+    }
+    for (int64_t i = start; passing > 0 && i < std::min(start + kChunk, end); ++i) {
+      *out = entry(i);
+      out += static_cast<int>(out->key < bound);
+    }
   }
   return out;
 }
@@ -65,26 +87,45 @@ Entry* radix_sort(Entry* entries, Entry* spare, int64_t count) {
 
 struct TopK {
   CollectFunction gather;
-  uint64_t flip;
   int64_t length;
   int64_t k;
 
   bool sorts_all() const { return length >= kMinRadixSort && k > length / 8; }
   int64_t capacity() const { return sorts_all() ? 2 * length : 2 * (k + kBatch); }
 
+  // The batches grow, as ever fewer elements pass.
+  void insert_each(const void* line, Entry* entries) const {
+    Entry* const rest = gather(entries, line, 0, k, nullptr);
+    std::sort(entries, rest);
+    for (int64_t start = k, stop = 0; start < length; start = stop) {
+      stop = std::min(start + std::clamp(start / kChunk * kChunk, kChunk, kBatch), length);
+      const Entry* const end = gather(rest, line, start, stop, rest - 1);
+      for (const Entry* next = rest; next < end; ++next) {
+        if (next->key >= rest[-1].key) continue;
+        Entry* place = rest - 1;
+        for (; place > entries && next->key < place[-1].key; --place) *place = place[-1];
+        *place = *next;
+      }
+    }
+  }
+
   const Entry* rank(const void* line, Entry* entries) const {
     if (sorts_all()) {
-      gather(entries, line, 0, length, flip, UINT64_MAX);
+      gather(entries, line, 0, length, nullptr);
       return radix_sort(entries, entries + length, length);
     }
+    if (k <= kMostInserted) {
+      insert_each(line, entries);
+      return entries;
+    }
     Entry* end = entries;
-    uint64_t bound = UINT64_MAX;
+    const Entry* bar = nullptr;
     for (int64_t start = 0; start < length; start += kBatch) {
-      end = gather(end, line, start, std::min(start + kBatch, length), flip, bound);
+      end = gather(end, line, start, std::min(start + kBatch, length), bar);
       if (end - entries <= (start + kBatch < length ? 2 * k + kBatch / 4 : k)) continue;
       std::nth_element(entries, entries + k - 1, end);
       end = entries + k;
-      bound = end[-1].key;
+      bar = end - 1;
     }
     std::sort(entries, end);
     return entries;
@@ -97,11 +138,11 @@ void plan_top_k(Planner& planner, const Node& node) {
   const int64_t axis = node.attrs.integer(Attr::Axis);
   const Lines x = read_lines(planner, node.operands[0], axis);
   const View result = planner.write(node.result(), x.order);
-  const CollectFunction gather = visit_dtype(x.view.dtype, []<class T>(T) -> CollectFunction {
-    if constexpr (!kIsHalf<T>) return collect<T>;
+  const CollectFunction gather = visit_dtype(x.view.dtype, [&]<class T>(T) -> CollectFunction {
+    if constexpr (!kIsHalf<T>) return node.attrs.flag(Attr::Largest) ? collect<T, true> : collect<T, false>;
     return nullptr;
   });
-  const TopK top{gather, node.attrs.flag(Attr::Largest) ? UINT64_MAX : 0, x.length, result.shape[axis]};
+  const TopK top{gather, x.length, result.shape[axis]};
   const int64_t tasks =
       std::min<int64_t>(x.count, threads_for(planner.threads(), 4 * static_cast<double>(x.view.count())));
   const Ref scratch = planner.scratch(tasks * top.capacity() * static_cast<int64_t>(sizeof(Entry)));
