@@ -87,7 +87,7 @@ PYTHON_LAYERS = [
     {"_control", "_ops", "_array", "nn", "metal"},
     {"_hub", "_load", "__init__"},
     {"_frontend"},
-    {"onnx", "coreml"},
+    {"onnx", "coreml", "text"},
     {"_cli", "_selftest", "__main__"},
 ]
 PYTHON_LEVELS = {name: level for level, names in enumerate(PYTHON_LAYERS, 1) for name in names}

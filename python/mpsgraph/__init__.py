@@ -60,8 +60,8 @@ newaxis = None
 
 
 def _importer(name: str) -> object:
-    """`mg.onnx` and `mg.coreml`, which are too slow to import with the rest."""
-    if name not in ("onnx", "coreml"):
+    """`mg.onnx`, `mg.coreml` and `mg.text`, which are too slow to import with the rest."""
+    if name not in ("onnx", "coreml", "text"):
         raise AttributeError(f"module 'mpsgraph' has no attribute {name!r}")
     return __import__(f"mpsgraph.{name}", fromlist=["*"])
 

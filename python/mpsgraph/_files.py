@@ -37,7 +37,7 @@ _FOREIGN = [
     (rb"\x1f\x8b\x08", "a gzip archive; unpack it first"),
     (rb".{4}\x00{4}\{\s*\"", "safetensors weights with no graph; read them with mpsgraph.load_weights"),
     (rb"\x93NUMPY", "a NumPy array, not a model"),
-    (rb"GGUF", "a GGUF model, which is not supported; use an ONNX export"),
+    (rb"GGUF", "a GGUF model, which has no graph; run it with mpsgraph.text.Generator"),
     (rb".{4}TFL3", "a TensorFlow Lite model, which is not supported; convert it to ONNX"),
     (rb".{4}ORTM", "in ONNX Runtime's own .ort format; use the .onnx file that it was made from"),
     (rb"\x89HDF", "an HDF5 file, such as a Keras model; convert it to ONNX"),

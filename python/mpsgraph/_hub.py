@@ -29,18 +29,23 @@ def is_hub_url(location: str) -> bool:
     return location.startswith("hf:/")
 
 
-def download(url: str, external_files: Callable[[Path], list[str]]) -> Path:
-    """Fetches the model and its weights into Hugging Face's cache, which shows its own progress bar.
-
-    `external_files` lists the files beside a model that hold its weights; a folder's name ends in a slash.
-    """
+def parse_url(url: str) -> tuple[Repository, str | None]:
+    """The repository that a URL names, and the path within it if there is one."""
     match = _URL.fullmatch(url)
     if not match or ".." in (match["file"] or "").split("/"):
         raise FormatError(f"{url} does not have the form hf://OWNER/REPO[@REVISION][/FILE]")
     require_extra("hub", "huggingface_hub", f"loading {url}")
     revision = match["revision"] and unquote(match["revision"])
-    repository = _Repository(url, match["type"] or "model", match["name"], revision)
-    name = match["file"] or repository.only_model()
+    return Repository(url, match["type"] or "model", match["name"], revision), match["file"]
+
+
+def download(url: str, external_files: Callable[[Path], list[str]]) -> Path:
+    """Fetches the model and its weights into Hugging Face's cache, which shows its own progress bar.
+
+    `external_files` lists the files beside a model that hold its weights; a folder's name ends in a slash.
+    """
+    repository, name = parse_url(url)
+    name = name or repository.only_model()
     if name.endswith((".mlpackage", ".mlmodelc")):
         path = repository.fetch_folder(name)
         if not path.exists():
@@ -59,7 +64,7 @@ def download(url: str, external_files: Callable[[Path], list[str]]) -> Path:
 
 
 @dataclass(frozen=True)
-class _Repository:
+class Repository:
     """One revision of a repository on the hub. `url` is what the user asked for, for messages."""
 
     url: str
@@ -67,14 +72,16 @@ class _Repository:
     name: str
     revision: str | None
 
-    def only_model(self) -> str:
+    def list_files(self) -> list[str]:
         from huggingface_hub import list_repo_files
 
         if _is_offline():
             raise self._failure("offline mode (HF_HUB_OFFLINE) forbids listing it; add the model's file name")
         with self._explaining("its list of files"):
-            files = list_repo_files(self.name, **self._options())
-        models = sorted({found[0] for file in files if (found := _MODEL.match(file))})
+            return list(list_repo_files(self.name, **self._options()))
+
+    def only_model(self) -> str:
+        models = sorted({found[0] for file in self.list_files() if (found := _MODEL.match(file))})
         if len(models) == 1:
             return models[0]
         if not models:
@@ -91,11 +98,14 @@ class _Repository:
 
     def fetch_folder(self, folder: str) -> Path:
         """The path does not exist if the repository has no such folder."""
+        return self.fetch_matching(f"{glob.escape(folder)}/*", folder) / folder
+
+    def fetch_matching(self, patterns: str | list[str], subject: str) -> Path:
+        """The folder of the snapshot that the files went into. `subject` names them in messages."""
         from huggingface_hub import snapshot_download
 
-        files = f"{glob.escape(folder)}/*"
-        with self._explaining(folder):
-            return Path(snapshot_download(self.name, allow_patterns=files, **self._options())) / folder
+        with self._explaining(subject):
+            return Path(snapshot_download(self.name, allow_patterns=patterns, **self._options()))
 
     def missing_folder(self, folder: str) -> Error:
         if _is_offline():

@@ -17,6 +17,7 @@ MODULES = {
     "mg.onnx": "onnx",
     "mg.onnx.backend": "onnx/backend",
     "mg.coreml": "coreml",
+    "mg.text": "text",
 }
 # The sections for `mg`, and the names in each. A name that is not listed goes into the last.
 SECTIONS = {
