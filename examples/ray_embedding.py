@@ -1,6 +1,6 @@
-"""Embeds a Parquet data set with Ray Data: a pool of actors, each with one executable.
+"""Embeds a Parquet data set with Ray Data: a pool of actors, each with one `Embedder`.
 
-    pip install ".[hub]" "ray[data]"
+    pip install ".[text]" "ray[data]"
     python examples/ray_embedding.py sentences.parquet embeddings/ --actors 4
 
 It uses the cluster that RAY_ADDRESS names, or starts one on this machine.
@@ -10,38 +10,20 @@ import argparse
 import os
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
-import mpsgraph as mg
+from mpsgraph.text import Embedder
 
-REPOSITORY = "Xenova/all-MiniLM-L6-v2"
+REPOSITORY = "sentence-transformers/all-MiniLM-L6-v2"
 
 
-class Embedder:
+class Actor:
     def __init__(self, column: str, device: str, threads: int) -> None:
-        from huggingface_hub import hf_hub_download
-        from tokenizers import Tokenizer
-
         self.column = column
-        self.tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-        self.tokenizer.enable_truncation(256)
-        self.tokenizer.enable_padding(pad_to_multiple_of=16)  # few lengths, so few specialisations
-
-        graph = mg.load(f"hf://{REPOSITORY}/onnx/model.onnx")
-        mask = mg.astype(graph.inputs["attention_mask"], mg.float32)[:, :, None]
-        pooled = mg.sum(graph.outputs["last_hidden_state"] * mask, axis=1)
-        unit = pooled / mg.sqrt(mg.sum(pooled * pooled, axis=1, keepdims=True))
-        self.executable = graph.compile(unit, device=device, threads=threads)
+        self.embedder = Embedder(REPOSITORY, device=device, threads=threads)
 
     def __call__(self, batch: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
-        encoded = self.tokenizer.encode_batch([text or "" for text in batch[self.column]])
-        embeddings = self.executable(
-            input_ids=np.array([item.ids for item in encoded]),
-            attention_mask=np.array([item.attention_mask for item in encoded]),
-            token_type_ids=np.array([item.type_ids for item in encoded]),
-        )
-        return batch | {"embedding": embeddings.numpy()}
+        return batch | {"embedding": self.embedder.encode([text or "" for text in batch[self.column]])}
 
 
 def main() -> None:
@@ -67,7 +49,7 @@ def main() -> None:
         slots = options.actors * options.threads + 1
         ray.init(address="local", num_cpus=slots, include_dashboard=False, _node_ip_address="127.0.0.1")
     ray.data.read_parquet(os.path.abspath(options.source)).map_batches(
-        Embedder,
+        Actor,
         fn_constructor_args=(options.column, options.device, options.threads),
         compute=ray.data.ActorPoolStrategy(size=options.actors),
         batch_size=options.batch_size,

@@ -1,6 +1,6 @@
 """Finds the sentences closest in meaning to a query, with all-MiniLM-L6-v2.
 
-pip install "mpsgraph[hub]"
+pip install "mpsgraph[text]"
 python examples/semantic_search.py "What should I cook tonight?" notes.txt
 """
 
@@ -11,19 +11,14 @@ import time
 from pathlib import Path
 
 import numpy as np
-from huggingface_hub import hf_hub_download
-from numpy.typing import NDArray
 from rich.console import Console
-from rich.progress import track
 from rich.table import Table
 from rich.text import Text
-from tokenizers import Tokenizer
 
 import mpsgraph as mg
+from mpsgraph.text import Embedder
 
-REPOSITORY = "Xenova/all-MiniLM-L6-v2"
-MAX_TOKENS = 256
-BATCH_SIZE = 32
+REPOSITORY = "sentence-transformers/all-MiniLM-L6-v2"
 
 QUERY = "How can I make my program run faster?"
 SENTENCES = [
@@ -44,30 +39,6 @@ SENTENCES = [
     "The orchestra tuned to the oboe before the concert.",
     "Water the seedlings early, before the sun is high.",
 ]
-
-
-class Embedder:
-    def __init__(self, device: str | None) -> None:
-        # The model gives a vector for each token. Extending its graph keeps the pooling on the device too.
-        graph = mg.load(f"hf://{REPOSITORY}/onnx/model.onnx")
-        mask = mg.astype(graph.inputs["attention_mask"], mg.float32)[:, :, None]
-        pooled = mg.sum(graph.outputs["last_hidden_state"] * mask, axis=1)
-        unit = pooled / mg.sqrt(mg.sum(pooled * pooled, axis=1, keepdims=True))
-        self.executable = graph.compile({"embedding": unit}, device=device)
-
-        self.tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-        self.tokenizer.enable_truncation(MAX_TOKENS)
-        # Each length is compiled once, so a few round lengths are better than many exact ones.
-        self.tokenizer.enable_padding(pad_to_multiple_of=8)
-
-    def embed(self, sentences: list[str]) -> NDArray[np.float32]:
-        tokens = self.tokenizer.encode_batch(sentences)
-        feeds = {
-            "input_ids": np.array([t.ids for t in tokens]),
-            "attention_mask": np.array([t.attention_mask for t in tokens]),
-            "token_type_ids": np.array([t.type_ids for t in tokens]),
-        }
-        return np.asarray(self.executable.run(feeds)["embedding"])
 
 
 def read_sentences(path: Path) -> list[str]:
@@ -126,24 +97,23 @@ def show_matches(console: Console, query: str, matches: list[tuple[float, str]])
 
 def main() -> None:
     args = parse_arguments()
-    # Sentences of like length share a batch, which wastes less on padding.
-    sentences = sorted(read_sentences(args.file) if args.file else SENTENCES, key=len)
-    batches = [sentences[start : start + BATCH_SIZE] for start in range(0, len(sentences), BATCH_SIZE)]
+    sentences = read_sentences(args.file) if args.file else SENTENCES
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     console = Console(highlight=False)
 
-    embedder = Embedder(args.device)
-    query = embedder.embed([args.query.encode(errors="replace").decode()])[0]
-    embedder.embed(batches[0])  # the first call at a shape compiles it, which is not what we want to time
-    quiet = len(batches) == 1 or not console.is_terminal
+    embedder = Embedder(REPOSITORY, device=args.device)
+    query = embedder.encode(args.query.encode(errors="replace").decode())
+    embedder.encode(
+        sentences[:32]
+    )  # the first call at a shape compiles it, which is not what we want to time
     start = time.perf_counter()
-    vectors = [embedder.embed(batch) for batch in track(batches, "Embedding", transient=True, disable=quiet)]
+    vectors = embedder.encode(sentences)
     rate = len(sentences) / (time.perf_counter() - start)
 
-    scores = np.concatenate(vectors) @ query
+    scores = vectors @ query
     best = np.argsort(-scores, kind="stable")[: args.top]
     show_matches(console, args.query, [(float(scores[i]), sentences[i]) for i in best])
-    device = embedder.executable.device
+    device = embedder.device
     console.print(f"\n [dim]Model [/]  {REPOSITORY}")
     console.print(
         Text.assemble(" ", ("Device", "dim"), "  ", (device.name, "bold"), f" ({device.description})")

@@ -8,18 +8,22 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from mpsgraph.text import Embedder
+
 
 @pytest.mark.slow
-def test_embeddings_agree_with_onnx_runtime(tmp_path):
+@pytest.mark.parametrize("folder", ["examples", "tests/released/frozen"])
+def test_embeddings_agree_with_onnx_runtime(tmp_path, folder):
     import onnxruntime
     import pyarrow as pa
     import pyarrow.parquet as pq
     from huggingface_hub import constants, hf_hub_download
     from tokenizers import Tokenizer
 
+    Embedder("sentence-transformers/all-MiniLM-L6-v2", device="cpu")  # the actors have no network
     texts = [f"sentence {i} is about " + "cats and dogs " * (i % 7) for i in range(40)]
     pq.write_table(pa.table({"text": texts}), tmp_path / "in.parquet")
-    example = Path(__file__).parents[1] / "examples" / "ray_embedding.py"
+    example = Path(__file__).parents[1] / folder / "ray_embedding.py"
     session = onnxruntime.InferenceSession(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
     tokenizer = Tokenizer.from_file(hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json"))
 

@@ -40,11 +40,12 @@ def test_other_files_are_refused_with_the_cause(read_sentences, tmp_path, data, 
 
 
 @pytest.mark.slow
-def test_the_nearest_sentence_comes_first(tmp_path, device):
+@pytest.mark.parametrize("folder", ["examples", "tests/released/frozen"])
+def test_the_nearest_sentence_comes_first(tmp_path, folder, device):
     (tmp_path / "мой текст.txt").write_text("\n".join(SENTENCES))
     command = [
         sys.executable,
-        EXAMPLE,
+        ROOT / folder / EXAMPLE.name,
         "Where can I get coffee?",
         tmp_path / "мой текст.txt",
         "--device",

@@ -52,6 +52,22 @@ class ModelFolder:
             raise mg.FormatError(f"{self.name} has no file {name}")
         return self.repository.fetch_file(posixpath.join(self.subfolder, name))
 
+    def location(self, name: str) -> str:
+        """What `mg.load` takes for a model's file here, so that it finds the weights beside it too."""
+        if not self.repository:
+            return str(self.file(name))
+        return (
+            f"hf://{self.repository.name}@{self.repository.revision}/{posixpath.join(self.subfolder, name)}"
+        )
+
+    def inside(self, name: str) -> ModelFolder:
+        if not (parts := relative_location(name).parts):
+            return self
+        subfolder = posixpath.join(self.subfolder, *parts)
+        return ModelFolder(
+            posixpath.join(self.name, *parts), self.path.joinpath(*parts), self.repository, subfolder
+        )
+
     def text(self, name: str) -> str:
         path = self.file(name)
         with reporting_path(path):
