@@ -17,13 +17,13 @@ constexpr uint32_t kEachByte = 0x01010101;
 
 constexpr bool is_signed(CodeKind kind) { return kind == SignedByte || kind == Level; }
 
-// A `Dot` adds up, in each lane, the products of that lane's four codes with four of a row's. `take` prepares
+// A `CodeDot` adds up, in each lane, the products of that lane's four codes with four of a row's. `take` prepares
 // the codes for all the rows, and adds `kSignedBias` to signed ones.
 #if defined(MG_VARIANT_avx512_vnni) || defined(MG_VARIANT_avx_vnni)
 constexpr int kSignedBias = 128;
 
 template <CodeKind Kind>
-struct Dot {
+struct CodeDot {
   static MG_INLINE UintVec take(UintVec codes) {
     return is_signed(Kind) ? codes ^ (0x80 * kEachByte) : codes;
   }
@@ -46,7 +46,7 @@ constexpr UintVec kOnes = UintVec{} + 0x00010001;
 
 // The assembly is volatile because GCC would otherwise reorder a tile until it spills.
 template <CodeKind Kind>
-struct Dot {
+struct CodeDot {
   // Sums of narrow codes fit in 16 bits for this many quads.
   static constexpr int kRun = Kind == Bits4 ? 8 : Kind == Bits5 ? 4 : Kind == Bits6 ? 2 : 1;
 
@@ -92,7 +92,7 @@ struct Dot {
 constexpr int kSignedBias = 0;
 
 template <CodeKind Kind>
-struct Dot {
+struct CodeDot {
   static MG_INLINE UintVec take(UintVec codes) { return codes; }
   MG_INLINE void add(int /*quad*/, UintVec codes, UintVec x) {
 #if defined(MG_VARIANT_dotprod)
@@ -163,14 +163,14 @@ void multiply_rows(const RoundedSlice* a, const SlicedWeights& b, const std::byt
       prefetch(address_of(slice) + kReadAhead + line);
     MG_UNROLL
     for (int group = 0; group < Groups; ++group) {
-      Dot<Kind> dots[Rows][kPanelVectors];
+      CodeDot<Kind> dots[Rows][kPanelVectors];
       MG_UNROLL
       for (int step = 0; step < kGroupQuads; ++step) {
         const int quad = group * kGroupQuads + step;
         UintVec codes[kPanelVectors];
         MG_UNROLL
         for (int v = 0; v < kPanelVectors; ++v)
-          codes[v] = Dot<Kind>::take(read_quad<Kind>(slice + factor_bytes + v * sizeof(Vec), quad, b.levels));
+          codes[v] = CodeDot<Kind>::take(read_quad<Kind>(slice + factor_bytes + v * sizeof(Vec), quad, b.levels));
         MG_UNROLL
         for (int r = 0; r < Rows; ++r) {
           const UintVec x = UintVec{} + load<uint32_t>(a[r * slices].codes + quad * int64_t{4});
