@@ -39,6 +39,52 @@ def test_convolutions_with_small_groups_or_few_channels(groups, inputs, outputs,
         assert_same(run(layer, x, residual), expected.numpy(), atol=1e-4)
 
 
+@pytest.mark.parametrize("window", [3, 5, 7])
+@pytest.mark.parametrize("dilation", [1, 2])
+def test_depthwise_windows_that_slide(window, dilation):
+    x, weight = random((2, 43, 19, 41)), random((43, 1, window, window), seed=1)
+    options = {"stride": dilation, "padding": 3, "dilation": dilation, "groups": 43}
+    expected = F.conv2d(torch.from_numpy(x), torch.from_numpy(weight), **options).numpy()
+    assert_same(run(lambda x: mg.nn.conv2d(x, weight, **options), x), expected, atol=2e-5)
+
+
+@pytest.mark.parametrize(
+    ("length", "outputs", "window", "dilation"),
+    [(701, 64, 3, 1), (403, 48, 7, 5), (150, 208, 11, 1), (900, 16, 16, 3)],
+)
+def test_an_outlier_affects_only_the_windows_along_a_line_that_hold_it(length, outputs, window, dilation):
+    x, weight, bias = random((1, 64, length)), random((outputs, 64, window), seed=1) / 16, random(outputs)
+    x[0, 3, 20], x[0, 9, 90], x[..., 120:140] = 1e20, np.nan, 0
+    options = {"padding": dilation * (window // 2), "dilation": dilation}
+    sums = F.conv1d(*(torch.from_numpy(a).double() for a in (x, weight, bias)), **options).float()
+    residual = random(sums.shape, seed=2)
+    actual = run(
+        lambda x, other: mg.nn.silu(mg.nn.conv1d(x, weight, bias, **options) + other * 2), x, residual
+    )
+    expected = F.silu(sums + torch.from_numpy(residual) * 2).numpy()
+    is_finite = np.isfinite(expected)
+    np.testing.assert_array_equal(np.isfinite(actual), is_finite)
+    # An output's error may follow the magnitudes in its own window.
+    magnitude = F.conv1d(torch.from_numpy(np.abs(x)).double(), torch.ones(1, 64, window).double(), **options)
+    assert (np.abs(actual - expected) <= 1e-6 * (1 + magnitude.numpy() / 8))[is_finite].all()
+
+
+def test_leaky_relu_is_one_operation():
+    x = np.concatenate([random(41), np.float32([np.nan, -0.0, -np.inf])])
+    assert steps(mg.nn.leaky_relu, x) == ["leaky_relu"]
+    assert_same(run(mg.nn.leaky_relu, x), F.leaky_relu(torch.from_numpy(x)).numpy())
+
+
+def test_scattering_transposed_updates():
+    x, updates = whole_numbers((9, 530)), whole_numbers((530, 150), seed=1)
+    rows, expected = np.arange(150) % 7, x.copy()
+    np.add.at(expected, rows, updates.T)
+    actual = run(
+        lambda x, rows, new: mg.scatter_nd(x, rows[:, None], new.T, reduction="add"), x, rows, updates
+    )
+    assert_same(actual, expected)
+
+
 def test_a_nan_stays_in_its_group():
     x, weight = random((1, 32, 9, 9)), random((32, 4, 3, 3))
     x[0, 5] = np.nan

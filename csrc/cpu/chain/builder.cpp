@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "cpu/chain/chain.h"
+#include "cpu/kernels/layers/idioms.h"
 #include "cpu/steps/steps.h"
 
 namespace mg::cpu {
@@ -144,7 +145,42 @@ std::optional<Term> ChainBuilder::dequantize(const Node& node) {
                 2 * kCheapCycles);
 }
 
+ValueId ChainBuilder::applied_to_negatives(const Node* select, Op op) const {
+  if (!select || select->op != Op::Select) return kNoValue;
+  const ValueId x = select->operands[2];
+  const Node* test = planner_.deferred(select->operands[0]);
+  const Node* change = planner_.deferred(select->operands[1]);
+  const bool matches = test && test->op == Op::Less && test->operands[0] == x &&
+                       planner_.graph().scalar(test->operands[1]) == 0.0 && change && change->op == op &&
+                       (change->operands[0] == x || change->operands[1] == x);
+  return matches ? change->operands[change->operands[0] == x ? 1 : 0] : kNoValue;
+}
+
+std::optional<Term> ChainBuilder::leaky_relu(const Node& node) {
+  const ValueId slope = applied_to_negatives(&node, Op::Multiply);
+  if (slope == kNoValue || planner_.graph().dtype(slope) != DType::Float32) return std::nullopt;
+  const std::array operands{value(node.operands[2]), value(slope)};
+  add_name("leaky_relu");
+  return append(idiom_kernels().leaky_relu, DType::Float32, operands, kCheapCycles);
+}
+
+std::optional<Term> ChainBuilder::guard_index(const Node& node) {
+  const Graph& graph = planner_.graph();
+  if (node.op != Op::Minimum || graph.dtype(node.result()) != DType::Int64) return std::nullopt;
+  const Node* lower = planner_.deferred(node.operands[0]);
+  if (!lower || lower->op != Op::Maximum || graph.scalar(lower->operands[1]) != 0.0) return std::nullopt;
+  const Node* wrap = planner_.deferred(lower->operands[0]);
+  const ValueId extent = applied_to_negatives(wrap, Op::Add);
+  // A negative extent could overflow.
+  if (extent == kNoValue || graph.scalar(extent).value_or(-1) < 0) return std::nullopt;
+  const std::array operands{value(wrap->operands[2]), value(extent), value(node.operands[1])};
+  add_name("guard_index");
+  return append(idiom_kernels().guard_index, DType::Int64, operands, 3 * kCheapCycles);
+}
+
 Term ChainBuilder::compute(const Node& node) {
+  if (const std::optional<Term> rectified = leaky_relu(node)) return *rectified;
+  if (const std::optional<Term> index = guard_index(node)) return *index;
   if (const std::optional<Term> codes = quantize(node)) return *codes;
   if (const std::optional<Term> real = dequantize(node)) return *real;
   SmallVector<Term, 3> operands;

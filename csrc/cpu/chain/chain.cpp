@@ -12,6 +12,7 @@ Chain::Runner::Runner(const Chain& chain, const Frame& frame) : chain_(chain), f
     terms_[term] = scratch + chain.registers_[term];
   for (size_t i = 0; i < chain.leaves_.size(); ++i) {
     const Leaf& leaf = chain.leaves_[i];
+    gathered_[i] = nullptr;
     if (leaf.access == Access::GatheredOnce) gather(i, terms_[leaf.term], frame.at(leaf.ref), chain.part_);
   }
 }
@@ -53,8 +54,10 @@ Chain::Tile Chain::Runner::compute(int64_t index, std::byte* result) {
     for (size_t loop = 0; loop <= split; ++loop) from += position[loop] * chain.loops_.strides[i][loop];
     if (leaf.access == Access::InPlace) {
       terms_[leaf.term] = from;
-    } else {
+    } else if (from != gathered_[i]) {
+      // A broadcast operand is often the same for many tiles in a row.
       gather(i, terms_[leaf.term], from, length);
+      gathered_[i] = length == chain.part_ ? from : nullptr;
     }
   }
   if (result) terms_[chain.root_] = result + start * chain.itemsize_;

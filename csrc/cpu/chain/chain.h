@@ -50,6 +50,8 @@ class Chain {
     const Chain& chain_;
     const Frame& frame_;
     std::byte* terms_[kMaxTerms];
+    // By leaf: where the whole tile in its register came from, or null.
+    const std::byte* gathered_[kMaxTerms];
   };
 
   // Writes every tile, on as many threads as are worth it.
@@ -134,6 +136,10 @@ class ChainBuilder {
   // These take in all the steps of a conversion to or from 8-bit codes that ends in the node.
   std::optional<Term> quantize(const Node& node);
   std::optional<Term> dequantize(const Node& node);
+  // For x < 0 ? op(x, y) : x, whose parts still wait, this gives y.
+  ValueId applied_to_negatives(const Node* select, Op op) const;
+  std::optional<Term> leaky_relu(const Node& node);
+  std::optional<Term> guard_index(const Node& node);
   void add_name(std::string_view name);
   void choose_tiles(Chain& chain, int64_t limit) const;
   void assign_registers(Chain& chain, int64_t register_size) const;

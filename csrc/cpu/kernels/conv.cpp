@@ -163,6 +163,62 @@ template <class W>
 constexpr WinogradKernels kWinograd = {transform_weights<W>, transform_input<W>, largest_magnitude,
                                        transform_output<W>};
 
+// A point takes the pixels times the coefficients of the polynomial that is zero at all the other nodes.
+PatchMagnitudes transform_line_input(const float* const* patch, int64_t channels, float* points,
+                                     int64_t point_stride) {
+  constexpr float kSquares[] = {kLineNodes[1] * kLineNodes[1], kLineNodes[3] * kLineNodes[3],
+                                kLineNodes[5] * kLineNodes[5]};
+  Vec largest[3] = {};  // in pixel 2, in pixel 3, and in the others
+  for (int64_t c = 0; c < channels; c += kLanes) {
+    Vec d[kLinePoints];
+    MG_UNROLL
+    for (int i = 0; i < kLinePoints; ++i) {
+      d[i] = load(patch[i] + c);
+      Vec& magnitude = largest[i == 2 || i == 3 ? i - 2 : 2];
+      magnitude = larger_magnitude(magnitude, d[i]);
+    }
+    MG_UNROLL
+    for (int pair = 0; pair < 3; ++pair) {
+      const float sum = kSquares[(pair + 1) % 3] + kSquares[(pair + 2) % 3];
+      const float product = kSquares[(pair + 1) % 3] * kSquares[(pair + 2) % 3];
+      const Vec even = d[6] - sum * d[4] + product * d[2];
+      const Vec odd = d[5] - sum * d[3] + product * d[1];
+      store(points + (2 * pair + 1) * point_stride + c, even + kLineNodes[2 * pair + 1] * odd);
+      store(points + (2 * pair + 2) * point_stride + c, even - kLineNodes[2 * pair + 1] * odd);
+      if (pair == 0) store(points + c, even - kSquares[0] * (d[4] - sum * d[2] + product * d[0]));
+    }
+  }
+  const float second = largest_lane(largest[0]);
+  const float third = largest_lane(largest[1]);
+  return {largest_lane(larger_magnitude(larger_magnitude(largest[0], largest[1]), largest[2])),
+          second < third ? second : third};
+}
+
+void transform_line_output(const float* points, int64_t point_stride, int64_t channels, float* pixels,
+                           int64_t pixel_stride, int64_t count, const Epilogue& given) {
+  const Epilogue epilogue = given;
+  for (int64_t c = 0; c < channels; c += kLanes) {
+    const Vec bias = epilogue.bias ? load(epilogue.bias + c) : Vec{};
+    Vec y[kLineTile] = {load(points + c)};
+    MG_UNROLL
+    for (int point = 1; point < kLinePoints; point += 2) {
+      const float node = kLineNodes[point];
+      const Vec plus = load(points + point * point_stride + c);
+      const Vec minus = load(points + (point + 1) * point_stride + c);
+      y[0] += plus + minus;
+      y[1] += node * (plus - minus);
+      y[2] += node * node * (plus + minus);
+      y[3] += node * node * node * (plus - minus);
+    }
+    MG_UNROLL
+    for (int i = 0; i < kLineTile; ++i) {
+      if (i >= count) break;
+      if (epilogue.residual) y[i] += load(epilogue.residual + i * pixel_stride + c);
+      store(pixels + i * pixel_stride + c, clamp(y[i] + bias, epilogue.low, epilogue.high));
+    }
+  }
+}
+
 void add_to(float* sums, const float* terms, int64_t count) {
   int64_t i = 0;
   for (; i + kLanes <= count; i += kLanes) store(sums + i, load(sums + i) + load(terms + i));
@@ -172,6 +228,10 @@ void add_to(float* sums, const float* terms, int64_t count) {
 
 }  // namespace
 
-const ConvKernels conv_kernels = {kLanes, kWinograd<Winograd2>, kWinograd<Winograd4>, add_to};
+const ConvKernels conv_kernels = {kLanes,
+                                  kWinograd<Winograd2>,
+                                  kWinograd<Winograd4>,
+                                  {transform_line_input, transform_line_output},
+                                  add_to};
 
 }  // namespace mg::cpu::MG_ISA

@@ -25,10 +25,30 @@ struct WinogradKernels {
   void (*transform_output)(const float* points, int64_t point_stride, int64_t channels, const Output& output);
 };
 
+// F(4, 4) does the same along one line, from seven pixels to four.
+inline constexpr int64_t kLineTile = 4;
+inline constexpr int64_t kLinePoints = 7;
+// Where the polynomials are evaluated. Of the short binary fractions, these lose the fewest digits.
+inline constexpr float kLineNodes[kLinePoints] = {0, 0.625F, -0.625F, 1.125F, -1.125F, 2.5F, -2.5F};
+
+struct PatchMagnitudes {
+  float largest;  // NaN if any element is
+  float middle;   // the lesser of the largest in pixels 2 and 3, one of which is in every window of the tile
+};
+
+struct LineWinogradKernels {
+  PatchMagnitudes (*transform_input)(const float* const* patch, int64_t channels, float* points,
+                                     int64_t point_stride);
+  // The epilogue's residual is laid out like the pixels; its activation is left to the caller.
+  void (*transform_output)(const float* points, int64_t point_stride, int64_t channels, float* pixels,
+                           int64_t pixel_stride, int64_t count, const Epilogue& epilogue);
+};
+
 struct ConvKernels {
   int64_t lanes;
   WinogradKernels winograd2;
   WinogradKernels winograd4;
+  LineWinogradKernels line_winograd;
   void (*add_to)(float* sums, const float* terms, int64_t count);
 };
 

@@ -1,5 +1,5 @@
 #include "cpu/copy_kernels.h"
-#include "cpu/kernels/simd.h"
+#include "cpu/kernels/tile.h"
 
 namespace mg::cpu::MG_ISA {
 namespace {
@@ -7,6 +7,7 @@ namespace {
 constexpr int64_t kVectorBytes = sizeof(Vec);
 // From here on, the C library's copy repays its call.
 constexpr int64_t kLongRow = 1024;
+constexpr int64_t kLineWords = kCacheLine / 4;
 
 template <class T>
 void copy_each(char* to, const char* from, MatrixCopy m) {
@@ -74,6 +75,12 @@ void transpose_words(char* to, const char* from, MatrixCopy m) {
     const int64_t r = row + kLanes <= m.rows ? row : m.rows - kLanes;
     for (int64_t column = 0; column < m.columns; column += kLanes) {
       const int64_t c = column + kLanes <= m.columns ? column : m.columns - kLanes;
+      // The next block usually lies to the right, in pieces too short for the hardware to see as streams.
+      MG_UNROLL
+      for (int64_t i = 0; i < kLanes; ++i) {
+        if (column % kLineWords == 0) prefetch(address_of(to) + (r + i) * m.to_row + (c + m.columns) * 4);
+        if (row % kLineWords == 0) prefetch(address_of(from) + r * 4 + (c + m.columns + i) * m.from_column);
+      }
       transpose_tile(reinterpret_cast<const float*>(from + r * 4 + c * m.from_column), m.from_column / 4,
                      reinterpret_cast<float*>(to + r * m.to_row + c * 4), m.to_row / 4);
     }

@@ -159,6 +159,32 @@ MG_INLINE void lane_tile(const WindowBlock& block, const TilePart& part, int64_t
   store_sums(block, part, channel, count, totals);
 }
 
+// Depthwise, loading each input once for all the taps of a row. Returns how many channels it has done.
+template <int Window>
+MG_INLINE int64_t sliding_tile(const WindowBlock& block, const TilePart& part) {
+  const float* weights = block.weights;
+  int64_t channel = 0;
+  for (; channel + kLanes <= block.groups; channel += kLanes) {
+    Vec sums[kTileRows][1] = {};
+    for (int64_t t = 0; t < block.tap_count; t += Window, weights += Window * kLanes) {
+      const float* const* sources = part.sources + t * kTileRows;
+      Vec factors[Window];
+      MG_UNROLL
+      for (int k = 0; k < Window; ++k) factors[k] = load(weights + k * kLanes);
+      MG_UNROLL
+      for (int i = 0; i < kTileRows + Window - 1; ++i) {
+        const Vec x = load(sources[i < kTileRows ? i : (i - kTileRows + 2) * kTileRows - 1] + channel);
+        MG_UNROLL
+        for (int k = 0; k < Window; ++k) {
+          if (i >= k && i - k < kTileRows) accumulate(sums[i - k][0], x, factors[k]);
+        }
+      }
+    }
+    store_sums(block, part, channel, kLanes, sums);
+  }
+  return channel;
+}
+
 template <int Size>
 void lane_tiles(const WindowBlock& given) {
   constexpr int kPixels = Size <= 2 ? kTileRows : kTileRows / 2;
@@ -169,6 +195,10 @@ void lane_tiles(const WindowBlock& given) {
     const TilePart part(block, pixel);
     int64_t c = 0;
     if constexpr (Size == 1) {
+      const int window = block.sliding_windows[pixel / kTileRows];
+      if (window == 3) c = sliding_tile<3>(block, part);
+      if (window == 5) c = sliding_tile<5>(block, part);
+      if (window == 7) c = sliding_tile<7>(block, part);
       for (; c + 2 * kLanes <= channels; c += 2 * kLanes)
         lane_tile<1, kPixels, 2, true>(block, part, c, 2 * kLanes);
     }

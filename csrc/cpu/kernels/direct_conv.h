@@ -21,6 +21,9 @@ struct WindowBlock {
   int64_t outputs;
   float* output;
   Epilogue epilogue;  // its activation is left to the caller
+  // By tile, where it is not 0: the taps come in rows of this many, and along a row each pixel's tap reads
+  // what the next pixel's tap before it does.
+  const uint8_t* sliding_windows;
 };
 
 // One line of up to `kMostNarrowOutputs` output planes. Lines are read and written in whole `planar_width`s.

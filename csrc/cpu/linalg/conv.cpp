@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "cpu/copy_kernels.h"
 #include "cpu/linalg/blas.h"
 #include "cpu/linalg/gemm.h"
 #include "cpu/linalg/packing.h"
@@ -25,11 +26,6 @@ constexpr int64_t kBandBytes = 4 << 20;
 void gather_line(const ConvShape& s, const Image& image, int64_t bytes, const std::byte* line, int64_t x,
                  std::byte* to) {
   const ConvAxis& axis = s.x;
-  const int64_t start = axis.source(x, 0);
-  if (line && s.groups == 1 && axis.dilation == 1 && start >= 0 && start + axis.window <= axis.input) {
-    std::memcpy(to, line + start * bytes, axis.window * bytes);
-    return;
-  }
   for (int64_t tap = 0; tap < axis.window; ++tap, to += bytes) {
     const int64_t source = axis.source(x, tap);
     if (line && axis.contains(source)) {
@@ -186,6 +182,11 @@ void gather_windows(const ConvShape& s, const Image& image, Range rows, void* wi
   auto* to = static_cast<std::byte*>(windows);
   const int64_t tap_bytes = s.in_channels / s.groups * image.itemsize;
   const int64_t row_bytes = s.taps() * tap_bytes;
+  const CopyFunction copy = copy_kernels().find(image.itemsize);
+  // The pixels whose windows are one piece of a line of the input.
+  const bool is_dense = s.groups == 1 && s.x.dilation == 1;
+  const int64_t inner_begin = ceil_div(s.x.pad, s.x.stride);
+  const int64_t inner_end = is_dense ? ceil_div(s.x.input + s.x.pad - s.x.window + 1, s.x.stride) : 0;
   for (int64_t done = 0; done < rows.count;) {
     const int64_t line = (rows.first + done) / s.x.output;
     const int64_t x = (rows.first + done) % s.x.output;
@@ -198,9 +199,17 @@ void gather_windows(const ConvShape& s, const Image& image, Range rows, void* wi
       const bool is_inside = s.z.contains(z) && s.y.contains(y);
       const std::byte* from =
           is_inside ? image.data + source_line * s.x.input * s.groups * tap_bytes : nullptr;
-      for (int64_t i = 0; i < pixels; ++i) {
-        gather_line(s, image, tap_bytes, from, x + i,
-                    to + (done + i) * row_bytes + tap * s.x.window * tap_bytes);
+      for (int64_t i = 0; i < pixels;) {
+        std::byte* part = to + (done + i) * row_bytes + tap * s.x.window * tap_bytes;
+        if (!from || x + i < inner_begin || x + i >= inner_end) {
+          gather_line(s, image, tap_bytes, from, x + i++, part);
+          continue;
+        }
+        const int64_t count = std::min(pixels - i, inner_end - x - i);
+        copy(part, from + s.x.source(x + i, 0) * tap_bytes,
+             {count, s.x.window * s.in_channels, s.x.stride * tap_bytes, image.itemsize, row_bytes,
+              image.itemsize});
+        i += count;
       }
     }
     done += pixels;
@@ -212,6 +221,7 @@ std::unique_ptr<Convolution> plan_convolution(const ConvShape& shape, int thread
   if (reuses_weights &&
       !suits_blas(shape.output_pixels(), shape.in_channels * shape.taps(), shape.out_channels)) {
     if (auto winograd = plan_winograd(shape, threads)) return winograd;
+    if (auto winograd = plan_line_winograd(shape, threads)) return winograd;
     if (auto direct = plan_direct_convolution(shape, threads)) return direct;
   }
   return std::make_unique<GemmConvolution>(shape, threads);

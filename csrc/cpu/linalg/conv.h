@@ -98,6 +98,7 @@ std::unique_ptr<Convolution> plan_planar(const ConvShape& shape, int threads);
 std::unique_ptr<Convolution> plan_direct_convolution(const ConvShape& shape, int threads);
 // Transposed.
 std::unique_ptr<Convolution> plan_phased_convolution(const ConvShape& shape, int threads);
+std::unique_ptr<Convolution> plan_line_winograd(const ConvShape& shape, int threads);
 std::unique_ptr<Convolution> plan_winograd(const ConvShape& shape, int threads);
 
 }  // namespace mg::cpu

@@ -172,7 +172,8 @@ class DirectConvolution final : public Convolution {
                     int64_t slot, const float** sources) const {
     const ConvShape& s = shape_;
     const AxisPhase& axis = *phase.x;
-    const int64_t pixel_step = axis.stride * s.in_channels;
+    const int64_t channels = s.in_channels;
+    const int64_t pixel_step = axis.stride * channels;
     const bool is_inner = pixels.first >= axis.inner_begin && pixels.first + pixels.count <= axis.inner_end;
     const float** to = sources + slot / kTileRows * std::ssize(phase.taps) * kTileRows + slot % kTileRows;
     for (const int64_t shift_z : phase.z->shifts) {
@@ -184,11 +185,12 @@ class DirectConvolution final : public Convolution {
         for (const int64_t shift_x : axis.shifts) {
           int64_t x = pixels.first * axis.stride + shift_x;
           if (has_line && is_inner && pixels.count == kTileRows) {
-            const float* first = image + (line + x) * s.in_channels;
+            const float* first = image + (line + x) * channels;
+#pragma GCC unroll 6
             for (int64_t i = 0; i < kTileRows; ++i) to[i] = first + i * pixel_step;
           } else {
             for (int64_t i = 0; i < pixels.count; ++i, x += axis.stride)
-              to[i] = has_line && s.x.contains(x) ? image + (line + x) * s.in_channels : zeros_.data();
+              to[i] = has_line && s.x.contains(x) ? image + (line + x) * channels : zeros_.data();
           }
           to += kTileRows;
         }
@@ -202,6 +204,8 @@ class DirectConvolution final : public Convolution {
     const int64_t taps = std::ssize(phase.taps);
     auto* sources = reinterpret_cast<const float**>(thread_scratch(taps * kBlockPixels * sizeof(float*)));
     int64_t places[kBlockPixels];
+    uint8_t sliding_windows[kBlockPixels / kTileRows];
+    const bool slides = !transposed_ && s.x.stride == s.x.dilation && s.x.window <= UINT8_MAX;
     WindowBlock block{sources,
                       places,
                       0,
@@ -213,7 +217,8 @@ class DirectConvolution final : public Convolution {
                       inputs_,
                       outputs_,
                       operands.output,
-                      operands.epilogue};
+                      operands.epilogue,
+                      sliding_windows};
     for (int64_t line = begin / s.x.output; line * s.x.output < end; ++line) {
       const int64_t plane = line / s.y.output;
       const int64_t z = plane % s.z.output;
@@ -226,6 +231,7 @@ class DirectConvolution final : public Convolution {
       const int64_t last = phase.x->index_from(std::min(end - start, s.x.output));
       for (int64_t i = phase.x->index_from(std::max<int64_t>(begin - start, 0)); i < last;) {
         const int64_t count = std::min(last - i, kTileRows - block.pixels % kTileRows);
+        sliding_windows[block.pixels / kTileRows] = slides && count == kTileRows ? s.x.window : 0;
         list_sources(phase, image, iz, iy, {i, count}, block.pixels, sources);
         for (const int64_t stop = i + count; i < stop; ++i)
           places[block.pixels++] = (start + phase.x->first + i * phase.x->step) * s.out_channels;

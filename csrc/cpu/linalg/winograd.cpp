@@ -1,11 +1,11 @@
-// 3 by 3 convolution with up to four times fewer multiplications. Each output of a tile takes rounding error
-// from the tile's whole patch of input, so a tile whose windows differ widely in size is summed plainly.
+// 3 by 3 convolution with up to four times fewer multiplications.
+#include "cpu/linalg/winograd.h"
+
 #include <algorithm>
 #include <cmath>
 #include <vector>
 
 #include "cpu/kernels/conv.h"
-#include "cpu/linalg/conv.h"
 #include "cpu/linalg/gemm.h"
 #include "cpu/thread_pool.h"
 
@@ -20,10 +20,6 @@ constexpr int64_t kMostSharedTiles = 9 * kTileRows;
 constexpr int64_t kTasksPerThread = 6;
 // Weights up to this size stay in cache, so reading them again for every few tiles costs little.
 constexpr int64_t kCachedWeightBytes = 1 << 20;
-// A patch's largest element may be this many times the largest in each of its windows.
-constexpr float kWidestRange = 64;
-// The transforms amplify, and might overflow above this where a plain sum would not.
-constexpr float kLargestInput = 0x1p100F;
 constexpr int64_t kPlainPixelsPerTask = 16 * kTileRows;
 
 class WinogradConvolution final : public Convolution {
@@ -124,45 +120,16 @@ class WinogradConvolution final : public Convolution {
 
   void run_uneven_tiles(const ConvOperands& operands) const {
     const bool* uneven = uneven_tiles(operands);
-    std::vector<Place> pixels;
+    std::vector<int64_t> pixels;
     for (int64_t tile = 0; tile < tiles_; ++tile) {
       if (!uneven[tile]) continue;
       const Place corner = locate(tile);
       for (int64_t y = corner.y; y < std::min(corner.y + side_, shape_.y.output); ++y) {
         for (int64_t x = corner.x; x < std::min(corner.x + side_, shape_.x.output); ++x)
-          pixels.push_back({corner.image, y, x});
+          pixels.push_back(output_index({corner.image, y, x}));
       }
     }
-    if (pixels.empty()) return;
-    const std::shared_ptr<const float> weights = operands.source_weights();
-    const int64_t count = std::ssize(pixels);
-    parallel_tasks(threads_, ceil_div(count, kPlainPixelsPerTask), [&](int64_t task) {
-      const int64_t first = task * kPlainPixelsPerTask;
-      sum_plainly(operands, weights.get(), &pixels[first], std::min(kPlainPixelsPerTask, count - first));
-    });
-  }
-
-  void sum_plainly(const ConvOperands& operands, const float* weights, const Place* pixels,
-                   int64_t count) const {
-    const ConvShape& s = shape_;
-    const int64_t depth = 9 * s.in_channels;
-    // The product takes the thread's scratch for itself.
-    std::vector<float> windows(count * depth);
-    std::vector<float> sums(count * s.out_channels);
-    for (int64_t i = 0; i < count; ++i) {
-      for (int64_t tap = 0; tap < 9; ++tap) {
-        const float* from = input_at(operands, pixels[i], tap / 3, tap % 3);
-        for (int64_t c = 0; c < s.in_channels; ++c) windows[i * depth + c * 9 + tap] = from[c];
-      }
-    }
-    const Matrix columns = strided_matrix(weights, depth, s.out_channels, 1, depth);
-    multiply({windows.data(), depth, count, columns, sums.data(), s.out_channels, {}}, 1);
-    for (int64_t i = 0; i < count; ++i) {
-      const int64_t pixel = output_index(pixels[i]);
-      gemm_kernels().apply_epilogue(operands.epilogue.at(pixel, 0), &sums[i * s.out_channels], s.out_channels,
-                                    operands.output + pixel * s.out_channels, s.out_channels, 1,
-                                    s.out_channels);
-    }
+    sum_plainly(shape_, operands, pixels, threads_);
   }
 
   static int64_t point_stride(int64_t tiles, int64_t channels) { return tiles * channels + kSkewFloats; }
@@ -301,6 +268,39 @@ double estimate(const ConvShape& s, int64_t side) {
 }
 
 }  // namespace
+
+void sum_plainly(const ConvShape& shape, const ConvOperands& operands, std::span<const int64_t> pixels,
+                 int threads) {
+  if (pixels.empty()) return;
+  const std::shared_ptr<const float> weights = operands.source_weights();
+  const int64_t depth = shape.taps() * shape.in_channels;
+  const int64_t channels = shape.out_channels;
+  parallel_tasks(threads, ceil_div(std::ssize(pixels), kPlainPixelsPerTask), [&](int64_t task) {
+    const int64_t* const listed = &pixels[task * kPlainPixelsPerTask];
+    const int64_t count = std::min(kPlainPixelsPerTask, std::ssize(pixels) - task * kPlainPixelsPerTask);
+    // The product takes the thread's scratch for itself.
+    std::vector<float> window(depth);
+    std::vector<float> windows(count * depth);
+    std::vector<float> sums(count * channels);
+    for (int64_t i = 0; i < count; ++i) {
+      gather_windows(shape, {reinterpret_cast<const std::byte*>(operands.input), kFloatBytes, 0},
+                     {listed[i], 1}, window.data());
+      transpose_weights(window.data(), shape.taps(), shape.in_channels, &windows[i * depth]);
+    }
+    multiply({windows.data(),
+              depth,
+              count,
+              strided_matrix(weights.get(), depth, channels, 1, depth),
+              sums.data(),
+              channels,
+              {}},
+             1);
+    for (int64_t i = 0; i < count; ++i) {
+      gemm_kernels().apply_epilogue(operands.epilogue.at(listed[i], 0), &sums[i * channels], channels,
+                                    operands.output + listed[i] * channels, channels, 1, channels);
+    }
+  });
+}
 
 std::unique_ptr<Convolution> plan_winograd(const ConvShape& shape, int threads) {
   const auto suits = [](const ConvAxis& axis) {

@@ -79,6 +79,70 @@ PutFunction find_put(DType dtype, std::optional<Op> op) {
   return itemsize(dtype) == 4 ? put<uint32_t, false> : itemsize(dtype) == 8 ? put<uint64_t, false> : nullptr;
 }
 
+// Combines `count` rows of updates, each `inner` elements long, into the rows that the indices choose.
+struct RowScatter {
+  static constexpr int64_t kStrip = 512;
+  static constexpr int64_t kTurnedBytes = 128 << 10;
+  // The processor follows only so many streams.
+  static constexpr int64_t kTurnedColumns = 16;
+
+  DType dtype;
+  std::optional<Op> op;
+  int64_t count;
+  int64_t inner;
+  bool is_turned;  // whether the updates lie transposed
+  int64_t size = itemsize(dtype);
+  PutFunction put_each = inner == 1 ? find_put(dtype, op) : nullptr;
+  ElementFunction combine = op ? element_function(*op, working_dtype(dtype)) : nullptr;
+  ElementFunction widen = is_half(dtype) ? cast_kernels().find(dtype, DType::Float32) : nullptr;
+  ElementFunction narrow = is_half(dtype) ? cast_kernels().find(DType::Float32, dtype) : nullptr;
+
+  void update(std::byte* to, const std::byte* from, int64_t width) const {
+    if (!combine) return static_cast<void>(std::memcpy(to, from, width * size));
+    if (!widen) return combine(to, to, from, nullptr, width);
+    float a[kStrip];
+    float b[kStrip];
+    widen(a, to, nullptr, nullptr, width);
+    widen(b, from, nullptr, nullptr, width);
+    combine(a, a, b, nullptr, width);
+    narrow(to, a, nullptr, nullptr, width);
+  }
+
+  // A band of transposed updates as dense rows, in the thread's scratch memory.
+  const std::byte* turn(const std::byte* from, int64_t height, int64_t width) const {
+    std::byte* band = thread_scratch(kTurnedBytes);
+    for (int64_t i = 0; i < width; i += kTurnedColumns) {
+      copy_kernels().find(size)(
+          band + i * size, from + i * count * size,
+          {height, std::min(kTurnedColumns, width - i), size, count * size, width * size, size});
+    }
+    return band;
+  }
+
+  void update_strip(std::byte* out, const std::byte* updates, const int64_t* rows, int64_t column) const {
+    const int64_t width = std::min(kStrip, inner - column);
+    const int64_t band = is_turned ? kTurnedBytes / (width * size) : count;
+    const int64_t pitch = (is_turned ? width : inner) * size;
+    for (int64_t first = 0; first < count; first += band) {
+      const int64_t height = std::min(band, count - first);
+      const std::byte* in = is_turned ? turn(updates + (column * count + first) * size, height, width)
+                                      : updates + column * size;
+      for (int64_t i = 0; i < height; ++i)
+        update(out + (rows[first + i] * inner + column) * size, in + i * pitch, width);
+    }
+  }
+
+  void run(std::byte* out, const std::byte* updates, const int64_t* rows, int threads) const {
+    if (put_each) return put_each(out, updates, rows, count);
+    // Indices may repeat, so threads divide the columns.
+    parallel_for(threads, divide_rounding_up(inner, kStrip), static_cast<double>(count * kStrip) / 4,
+                 [&](int64_t begin, int64_t end) {
+                   for (int64_t strip = begin; strip < end; ++strip)
+                     update_strip(out, updates, rows, strip * kStrip);
+                 });
+  }
+};
+
 // Indices that count up by one. Padding by reflection or by the edge gathers one long run of them.
 struct IndexRun {
   int64_t position;
@@ -225,42 +289,16 @@ void plan_gather(Planner& planner, const Node& node) {
 void plan_scatter(Planner& planner, const Node& node) {
   const View indices = planner.read_dense(node.operands[1]);
   const View x = planner.read(node.operands[0]);
-  const View updates = planner.read_dense(node.operands[2]);
+  const bool is_turned = x.rank() == 2 && x.shape[1] > 1 && planner.order_of(node.operands[2])[0] == 1;
+  const View updates =
+      is_turned ? planner.read_dense(node.operands[2], {1, 0}) : planner.read_dense(node.operands[2]);
   const View result = planner.write(node.result());
-  const int64_t inner = x.count() / x.shape[0];
-  const int64_t size = itemsize(x.dtype);
-  const std::optional<Op> op = op_from_name(node.attrs.text(Attr::Mode));
-  const ElementFunction combine = op ? element_function(*op, working_dtype(x.dtype)) : nullptr;
-  const ElementFunction widen = is_half(x.dtype) ? cast_kernels().find(x.dtype, DType::Float32) : nullptr;
-  const ElementFunction narrow = is_half(x.dtype) ? cast_kernels().find(DType::Float32, x.dtype) : nullptr;
-  const PutFunction put_each = inner == 1 ? find_put(x.dtype, op) : nullptr;
-  constexpr int64_t kStrip = 512;
-  const auto update = [=](std::byte* to, const std::byte* from, int64_t count) {
-    if (!combine) return static_cast<void>(std::memcpy(to, from, count * size));
-    if (!widen) return combine(to, to, from, nullptr, count);
-    float a[kStrip];
-    float b[kStrip];
-    widen(a, to, nullptr, nullptr, count);
-    widen(b, from, nullptr, nullptr, count);
-    combine(a, a, b, nullptr, count);
-    narrow(to, a, nullptr, nullptr, count);
-  };
-  planner.emit("scatter", [=, copy = copy_to_update(planner, x, result), to = result.ref, from = updates.ref,
-                           chosen = indices.ref, count = indices.count()](const Frame& frame) {
+  const RowScatter scatter{x.dtype, op_from_name(node.attrs.text(Attr::Mode)), indices.count(),
+                           x.count() / x.shape[0], is_turned};
+  planner.emit("scatter", [scatter, copy = copy_to_update(planner, x, result), to = result.ref,
+                           from = updates.ref, chosen = indices.ref](const Frame& frame) {
     copy(frame);
-    const int64_t* rows = frame.at<int64_t>(chosen);
-    if (put_each) return put_each(frame.at(to), frame.at(from), rows, count);
-    // Indices may repeat, so threads divide the columns.
-    parallel_for(frame.threads, divide_rounding_up(inner, kStrip), static_cast<double>(count * kStrip) / 4,
-                 [&](int64_t begin, int64_t end) {
-                   for (int64_t column = begin * kStrip; column < end * kStrip; column += kStrip) {
-                     std::byte* out = frame.at(to) + column * size;
-                     const std::byte* in = frame.at(from) + column * size;
-                     const int64_t width = std::min(kStrip, inner - column);
-                     for (int64_t i = 0; i < count; ++i)
-                       update(out + rows[i] * inner * size, in + i * inner * size, width);
-                   }
-                 });
+    scatter.run(frame.at(to), frame.at(from), frame.at<int64_t>(chosen), frame.threads);
   });
 }
 

@@ -105,7 +105,7 @@ std::string check_convolution(const ConvShape& s, bool transposed) {
              [&] { return std::shared_ptr<const float>(weights.data(), [](const float*) {}); }});
   std::string form = conv->weight_form();
   output.expect(form, convolve_plainly(s, transposed, input, weights),
-                (form == "winograd 4" ? 5e-6 : 1e-6) * std::sqrt(depth));
+                (form == "winograd 4" || form == "line winograd" ? 5e-6 : 1e-6) * std::sqrt(depth));
   return form;
 }
 
@@ -217,7 +217,13 @@ void check_convolutions() {
     check_convolution(s, false);
     check_integer_convolution(s);
   }
-  std::string methods;
+  for (const int64_t size : {1, 2, 4, 8}) {
+    for (const int64_t window : {3, 5, 7})
+      check_convolution({1, 37 * size, 37 * size, 37, {}, sliding_axis(4, 2), sliding_axis(20, window)},
+                        false);
+    check_convolution({1, 50, size, 1, {}, sliding_axis(5, 3), sliding_axis(9, 3)}, false);
+  }
+  std::string methods = check_convolution({1, 32, 48, 1, {}, {}, sliding_axis(301, 7)}, false);
   for (const int64_t side : {7, 8, 9, 10, 13, 18, 23, 57}) {
     const int64_t channels = side < 20 ? 80 : 32;
     methods += check_convolution(
@@ -225,8 +231,9 @@ void check_convolutions() {
         false);
   }
   const auto uses = [&](const char* method) { return methods.find(method) != std::string::npos; };
-  const bool is_covered = uses("conv rows") || (uses("winograd 2") && uses("winograd 4"));
-  expect_close("both Winograd sizes", {is_covered ? 1.0F : 0.0F}, {1}, 0);
+  const bool is_covered =
+      uses("conv rows") || (uses("winograd 2") && uses("winograd 4") && uses("line winograd"));
+  expect_close("every form of Winograd", {is_covered ? 1.0F : 0.0F}, {1}, 0);
 }
 
 }  // namespace mg::cpu
