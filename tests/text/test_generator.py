@@ -35,7 +35,7 @@ def generator(folder):
 def small(request, folder):
     """Room for 3 sequences and 192 tokens. The second kind queues each step early, as on a GPU."""
     with Generator(folder, device="cpu", threads=1, context=128, max_sequences=3, cache_tokens=192) as result:
-        result._scheduler._works_ahead = request.param == "ahead"
+        result._scheduler._programs.is_asynchronous = request.param == "ahead"
         yield result
         assert result.cache_usage() == (0, 192)
 
@@ -71,7 +71,8 @@ def test_greedy_tokens(generator, length):
 def test_each_device_decodes_and_draws_the_same(folder, generator, device):
     prompts = [random_ids(length) for length in (3, 30, 9)]
     drawing = [
-        {"temperature": 1, "seed": 1} | more for more in ({}, {"top_k": 9, "top_p": 0.9, "min_p": 0.1})
+        {"temperature": 1, "seed": 1} | more
+        for more in ({"top_p": 0.8}, {"top_k": 9, "top_p": 0.9, "min_p": 0.1})
     ]
     with Generator(folder, device=device, context=64, max_sequences=4) as other:
         np.testing.assert_allclose(other.logits(prompts[1]), expected_logits(WEIGHTS, prompts[1]), atol=2e-4)
@@ -218,7 +219,14 @@ def test_each_way_to_end(tmp_path, generator):
 
 @pytest.mark.parametrize(
     "filters",
-    [{}, {"top_k": 5}, {"top_p": 0.6}, {"min_p": 0.2}, {"top_k": 100, "top_p": 0.7, "min_p": 0.02}],
+    [
+        {},
+        {"top_k": 5},
+        {"top_p": 0.5},
+        {"top_p": 0.7, "min_p": 0.01},
+        {"min_p": 0.2},
+        {"top_k": 100, "top_p": 0.7, "min_p": 0.02},
+    ],
     ids=str,
 )
 def test_draws_follow_the_filtered_distribution(generator, filters):
@@ -234,6 +242,17 @@ def test_draws_follow_the_filtered_distribution(generator, filters):
     assert not counts[expected == 0].any() and counts[expected > 10].all()
     # Kolmogorov and Smirnov's bound, at one chance in a thousand.
     assert abs(np.cumsum((counts - expected)[order])).max() < 1.95 * len(draws) ** 0.5
+
+
+def test_sequences_with_different_filters_share_a_step(generator):
+    filters = [{}, {"top_p": 0.8}, {"top_p": 0.3}, {"top_k": 4}, {"min_p": 0.3}, {"temperature": 0}]
+    for group in (filters, filters[:2] + filters[3:]):
+        settings = [{"temperature": 2, "seed": 1, "max_tokens": 40, "ignore_eos": True} | f for f in group]
+        streams = [generator.stream([9], **each) for each in settings]
+        starts = [next(stream) for stream in streams]
+        found = [start + "".join(stream) for start, stream in zip(starts, streams, strict=True)]
+        assert found == [generator.generate([9], **each).text for each in settings]
+        assert len(set(found)) == len(group)
 
 
 def test_a_seed_repeats_and_no_seed_does_not(generator):

@@ -24,11 +24,12 @@ SPARE_PAGE = 0
 class Launch:
     """A step on its way through the device."""
 
-    commands: mg.CommandBuffer
     result: mg.TensorData
+    commands: mg.CommandBuffer | None = None
 
     def wait(self) -> mg.TensorData:
-        self.commands.wait()
+        if self.commands:
+            self.commands.wait()
         return self.result
 
 
@@ -54,6 +55,7 @@ class Programs:
         self._executables: dict[Sampler | None, mg.Executable] = {}
         greedy = self._executable(Sampler())
         self.device = greedy.device
+        self.is_asynchronous = self.device.name != "cpu"
         # Attention never reads a row before it is written.
         self._caches = {
             name: mg.TensorData.empty(info.shape, info.dtype, self.device)  # type: ignore[arg-type]
@@ -92,11 +94,15 @@ class Programs:
         }
 
     def launch(self, sampler: Sampler | None, feeds: dict[str, Any]) -> Launch:
-        commands = self.device.command_buffer()
+        executable = self._executable(sampler)
         # Each cache is both a feed and the place for its result, so it is never copied.
-        results = self._executable(sampler).encode(commands, feeds | self._caches, self._caches)
+        feeds = feeds | self._caches
+        if not self.is_asynchronous:
+            return Launch(executable.run(feeds, self._caches)["result"])
+        commands = self.device.command_buffer()
+        results = executable.encode(commands, feeds, self._caches)
         commands.commit()
-        return Launch(commands, results["result"])
+        return Launch(results["result"], commands)
 
     def close(self) -> None:
         for executable in self._executables.values():

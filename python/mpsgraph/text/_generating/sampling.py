@@ -21,26 +21,40 @@ import mpsgraph as mg
 from .settings import Settings
 
 # `top_k` is data. A program ranks one of these numbers of candidates, or else the whole vocabulary.
-_RANKED_COUNTS = (64, 1024)
+_RANKED_COUNTS = (64, 256, 1024)
+# For top_p alone, nothing is sorted: the result is the first of a few draws that top_p would keep. They all
+# miss with a chance under (1 - top_p) ** _TRIES, which from this top_p on is finer than the noise's 23 bits.
+_TRIES = 16
+_LEAST_TRIED_TOP_P = 0.65
 # Below this, dividing logits by it could overflow, and the draw is the greedy one anyway.
 _LEAST_TEMPERATURE = 1e-6
 
 
 class Sampler(NamedTuple):
-    """What a program must be able to do. A greater sampler does all that a lesser one does."""
+    """What a program must be able to do."""
 
     draws: bool = False
     has_min_p: bool = False
+    tries: bool = False
     ranked: int = 0
+
+
+class _Row(NamedTuple):
+    """One sequence's settings, as a program takes them. Infinity turns top_p off, as a sum may pass 1."""
+
+    sharpness: float
+    noise_weight: float
+    log_min_p: float
+    top_k: int
+    top_p: float = math.inf
+    tried_top_p: float = math.inf
 
 
 @dataclass(frozen=True)
 class Sampling:
-    """For one request. `row` has 1 / temperature, the noise's weight, log(min_p), top_k and top_p."""
-
     sampler: Sampler
     seed: bytes
-    row: tuple[float, float, float, float, float]
+    row: _Row
 
     def key(self, index: int) -> int:
         """The 32 random bits for the completion's token of this number."""
@@ -49,17 +63,23 @@ class Sampling:
 
 
 def sampling_for(settings: Settings, vocabulary: int) -> Sampling:
-    temperature, top_p, min_p = settings.temperature, settings.top_p, settings.min_p
     top_k = min(settings.top_k or vocabulary, vocabulary)
-    seed = secrets.randbits(64) if settings.seed is None else settings.seed
-    if temperature < _LEAST_TEMPERATURE or top_k == 1 or top_p == 0:
-        return Sampling(Sampler(), b"", (1, 0, -math.inf, vocabulary, math.inf))
-    ranked = 0
-    if top_k < vocabulary or top_p < 1:
+    if settings.temperature < _LEAST_TEMPERATURE or top_k == 1 or settings.top_p == 0:
+        return Sampling(Sampler(), b"", _Row(1, 0, -math.inf, vocabulary))
+    row = _Row(1 / settings.temperature, 1, math.log(settings.min_p) if settings.min_p else -math.inf, top_k)
+    sampler = Sampler(draws=True, has_min_p=settings.min_p > 0)
+    if top_k == vocabulary and _LEAST_TRIED_TOP_P <= settings.top_p < 1:
+        row, sampler = row._replace(tried_top_p=settings.top_p), sampler._replace(tries=True)
+    elif top_k < vocabulary or settings.top_p < 1:
         ranked = min(count for count in (*_RANKED_COUNTS, vocabulary) if count >= top_k)
-    # Rounding may take a sum of probabilities past 1.
-    row = 1 / temperature, 1, math.log(min_p) if min_p else -math.inf, top_k, top_p if top_p < 1 else math.inf
-    return Sampling(Sampler(True, min_p > 0 or ranked > 0, ranked), b"%x" % seed, row)
+        sampler = sampler._replace(has_min_p=True, ranked=ranked)
+        row = row._replace(top_p=settings.top_p) if settings.top_p < 1 else row
+    seed = secrets.randbits(64) if settings.seed is None else settings.seed
+    return Sampling(sampler, b"%x" % seed, row)
+
+
+def shared_sampler(samplings: Sequence[Sampling]) -> Sampler:
+    return Sampler(*map(max, zip(*(sampling.sampler for sampling in samplings), strict=True)))
 
 
 def sampling_feeds(samplings: Sequence[Sampling], indices: Sequence[int]) -> dict[str, NDArray[Any]]:
@@ -72,23 +92,29 @@ def sampling_feeds(samplings: Sequence[Sampling], indices: Sequence[int]) -> dic
 
 
 def choose(logits: mg.Tensor, sampler: Sampler, vocabulary: int) -> mg.Tensor:
-    """From [batch, vocabulary] to [batch, 1]. As in transformers, top_k applies first, then top_p and min_p."""
+    """From [batch, vocabulary] to [batch, 1]. As in transformers, top_k comes before top_p and min_p."""
     if not sampler.draws:
         return mg.argmax(logits, axis=-1, keepdims=True)
-    graph = logits.graph
-    settings = graph.placeholder(("batch", 5), mg.float32, "sampling")
-    sharpness, noise_weight, log_min_p, top_k, top_p = (settings[:, i : i + 1] for i in range(5))
-    keys = graph.placeholder(("batch", 1), mg.uint32, "noise_keys")
+    settings = logits.graph.placeholder(("batch", len(_Row._fields)), mg.float32, "sampling")
+    keys = logits.graph.placeholder(("batch", 1), mg.uint32, "noise_keys")
+    sharpness, noise_weight, log_min_p, top_k, top_p, tried_top_p = mg.unstack(settings[:, :, None], axis=1)
     scores = logits * sharpness
     noisy = scores + noise_weight * _gumbel_noise(keys, vocabulary)
+    highest = mg.max(logits, axis=-1, keepdims=True) * sharpness
     if sampler.ranked:
         best = mg.top_k(logits, sampler.ranked).values * sharpness
         floor = mg.maximum(best[:, :1] + log_min_p, _lowest_kept(best, top_k, top_p, vocabulary))
         noisy = mg.where(scores < floor, -math.inf, noisy)
     elif sampler.has_min_p:
-        floor = mg.max(logits, axis=-1, keepdims=True) * sharpness + log_min_p
-        noisy = mg.where(scores < floor, -math.inf, noisy)
-    return mg.argmax(noisy, axis=-1, keepdims=True)
+        noisy = mg.where(scores < highest + log_min_p, -math.inf, noisy)
+    if not sampler.tries:
+        return mg.argmax(noisy, axis=-1, keepdims=True)
+    draws = mg.top_k(noisy, min(_TRIES, vocabulary)).indices
+    weights = mg.exp(scores - highest)
+    is_likelier = logits[:, None] > mg.take_along_axis(logits, draws)[:, :, None]
+    before = mg.sum(mg.where(is_likelier, weights[:, None], 0), axis=-1)
+    is_kept = before < tried_top_p * mg.sum(weights, axis=-1, keepdims=True)
+    return mg.take_along_axis(draws, mg.argmax(is_kept.astype(mg.float32), axis=-1, keepdims=True))
 
 
 def _lowest_kept(best: mg.Tensor, top_k: mg.Tensor, top_p: mg.Tensor, vocabulary: int) -> mg.Tensor:

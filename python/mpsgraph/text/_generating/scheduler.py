@@ -18,7 +18,7 @@ import mpsgraph as mg
 
 from .pages import PagePool
 from .programs import CHUNK_LENGTHS, SPARE_PAGE, Launch, Programs, batch_size, next_chunk
-from .sampling import Sampling, sampling_feeds
+from .sampling import Sampling, sampling_feeds, shared_sampler
 from .step import PAGE_SIZE
 from .text_stream import TextStream
 
@@ -57,7 +57,6 @@ class Scheduler:
         self._running: list[Request] = []
         # The decoding step that a GPU was given before the last one's tokens were read, and its sequences.
         self._ahead: tuple[Launch, list[Request]] | None = None
-        self._works_ahead = programs.device.name != "cpu"
         self._prefilled = 0  # tokens, since the last decoding step
         self._turns = threading.Condition()
         self._is_busy = self._is_closed = False
@@ -201,10 +200,9 @@ class Scheduler:
             launch, batch = ahead
         else:
             launch, batch = self._launch(decoding, None), decoding
-        if self._works_ahead and batch == decoding and all(len(r.tokens) + 1 < r.limit for r in batch):
+        following = None
+        if launch.commands and batch == decoding and all(len(r.tokens) + 1 < r.limit for r in batch):
             following = self._launch(batch, launch.result), batch
-        else:
-            following = None
         # The result also has rows for padding, and perhaps for sequences that have ended since.
         for request, (token,) in zip(batch, launch.wait().tolist(), strict=False):
             if request in decoding:
@@ -217,11 +215,11 @@ class Scheduler:
         positions = [request.computed + (unread is not None) for request in batch]
         tokens = [request.tokens[-1] for request in batch] if unread is None else unread
         feeds = self._programs.decoding_feeds(tokens, positions, [request.pages for request in batch])
-        sampler = max(request.sampling.sampler for request in batch)
+        samplings = [request.sampling for request in batch]
+        sampler = shared_sampler(samplings)
         if sampler.draws:
             padding = len(feeds["pages"]) - len(batch)
             indices = [at + 1 - request.prompt_length for at, request in zip(positions, batch, strict=True)]
-            samplings = [request.sampling for request in batch]
             feeds |= sampling_feeds(samplings + samplings[:1] * padding, indices + [0] * padding)
         return self._programs.launch(sampler, feeds)
 
