@@ -4,7 +4,7 @@
     python examples/generate.py "Why is the sky blue?"
 
 The key-value cache has a fixed size and is updated in place. The position is data, not a shape, so every
-decoding step runs the same compiled program.
+decoding step runs the same compiled program. For other families, sampling and batches, use `mpsgraph.text`.
 """
 
 from __future__ import annotations
@@ -63,13 +63,12 @@ def build(config: Mapping[str, Any], weights: Mapping[str, mg.TensorData], capac
     tokens = g.placeholder(("length",), mg.int64, name="tokens")
     start = g.placeholder((), mg.int64, name="start")
     positions = (start + g.arange(mg.shape(tokens)[0]))[:, None]
-    mask = mg.where(g.arange(capacity) <= positions, g.constant(0.0), -np.inf)
     frequencies = config["rope_theta"] ** -(np.arange(0, head_size, 2) / head_size)
-    angles = mg.astype(positions, mg.float32) * np.tile(frequencies, 2)
-    cosine, sine = mg.cos(angles), mg.sin(angles) * np.repeat([-1.0, 1.0], head_size // 2)
+    angles = mg.astype(positions, mg.float32) * frequencies
+    cosine, sine = mg.cos(angles), mg.sin(angles)
 
     def rotate(x: mg.Tensor) -> mg.Tensor:
-        return x * cosine + mg.roll(x, head_size // 2, axis=-1) * sine
+        return mg.nn.rotary_embedding(x, cosine, sine)
 
     def cached(x: mg.Tensor, name: str) -> mg.Tensor:
         cache = g.placeholder((1, key_heads, capacity, head_size), mg.float32, name=name)
@@ -84,7 +83,7 @@ def build(config: Mapping[str, Any], weights: Mapping[str, mg.TensorData], capac
         query = rotate(split_heads(linear(h, f"{layer}.self_attn.q_proj"), heads))
         key = cached(rotate(split_heads(linear(h, f"{layer}.self_attn.k_proj"), key_heads)), f"key{index}")
         value = cached(split_heads(linear(h, f"{layer}.self_attn.v_proj"), key_heads), f"value{index}")
-        h = mg.nn.scaled_dot_product_attention(query, key, value, mask, enable_gqa=True)
+        h = mg.nn.cached_attention(query, key, value, ends=positions.mT + 1)
         x = x + linear(mg.reshape(mg.permute_dims(h, (0, 2, 1, 3)), (-1, width)), f"{layer}.self_attn.o_proj")
         h = norm(x, f"{layer}.post_attention_layernorm")
         h = mg.nn.silu(linear(h, f"{layer}.mlp.gate_proj")) * linear(h, f"{layer}.mlp.up_proj")

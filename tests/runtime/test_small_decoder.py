@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 pytestmark = pytest.mark.slow
-EXAMPLE = Path(__file__).parents[2] / "examples" / "generate.py"
+ROOT = Path(__file__).parents[2]
 CONFIG = {
     "vocab_size": 200,
     "hidden_size": 64,
@@ -43,9 +43,10 @@ def checkpoint(tmp_path_factory):
     return str(folder), tokens[len(PROMPT) :]
 
 
-def test_greedy_tokens_are_equal(checkpoint, device):
+@pytest.mark.parametrize("example", ["examples/generate.py", "tests/released/frozen/generate.py"])
+def test_greedy_tokens_are_equal(checkpoint, example, device):
     folder, expected = checkpoint
     assert len(set(expected)) > COUNT / 2
-    model = runpy.run_path(str(EXAMPLE))["LanguageModel"](folder, len(PROMPT) + COUNT, device=device)
+    model = runpy.run_path(str(ROOT / example))["LanguageModel"](folder, len(PROMPT) + COUNT, device=device)
     assert list(itertools.islice(model.generate(PROMPT), COUNT)) == expected
     assert model.executable.cache_info().misses == 2
