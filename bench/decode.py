@@ -3,6 +3,9 @@
 Each engine has its own process and the same number of threads. They take turns, and must agree on every
 token. The prompt and the first token are not timed.
 
+Given models, it instead times `mpsgraph.text.Generator`: on a GGUF file beside llama.cpp's `llama-bench`, and
+on a Mac also on a folder or a repository beside mlx-lm, if that is installed.
+
 With --capacity, it instead times one step of cached attention as the unused part of the cache grows.
 """
 
@@ -23,6 +26,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "examples"))
 import generate
 import ml_dtypes
 import numpy as np
+import text_generation
 
 import mpsgraph as mg
 
@@ -98,7 +102,19 @@ def main():
     parser.add_argument("--turns", type=int, default=3)
     parser.add_argument("--threads", type=int, default=cores)
     parser.add_argument("--capacity", metavar="DEVICE", nargs="?", const="cpu")
+    parser.add_argument("models", metavar="MODEL", nargs="*")
+    parser.add_argument("--llama-bench", metavar="PATH", help="a native build of it")
+    parser.add_argument("--work", nargs="+", choices=text_generation.WORK, default=[*text_generation.WORK])
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--write-random", metavar="FILE.gguf", help="write a model of 1.2B random weights")
     options = parser.parse_args()
+    if options.write_random:
+        text_generation.write_random_model(options.write_random)
+        return
+    if options.models:
+        for model in options.models:
+            text_generation.compare(model, options)
+        return
     if options.capacity:
         time_capacities(options.capacity, options.threads)
         return
