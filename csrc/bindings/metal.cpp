@@ -101,7 +101,8 @@ py::tuple write_package(py::handle exe, const py::list& shapes, const std::strin
   return py::make_tuple(describe(graph.inputs(), order.inputs), describe(graph.outputs(), order.outputs));
 }
 
-void run_package(const std::string& path, const py::list& inputs, const py::list& outputs) {
+std::vector<double> run_package(const std::string& path, const py::list& inputs, const py::list& outputs,
+                                int runs) {
   Device& device = find_device("metal");
   const auto views_of = [&](const py::list& tensors) {
     std::vector<TensorData> views;
@@ -115,7 +116,7 @@ void run_package(const std::string& path, const py::list& inputs, const py::list
   const std::vector<TensorData> reads = views_of(inputs);
   const std::vector<TensorData> writes = views_of(outputs);
   const GilRelease release;
-  metal::run_package(device, path, reads, writes);
+  return metal::run_package(device, path, reads, writes, runs);
 }
 
 }  // namespace
@@ -124,7 +125,7 @@ void bind_metal(py::module_& module) {
   module.def("metal_adopt", adopt);
   module.def("metal_object", object_for);
   module.def("metal_write_package", write_package);
-  module.def("metal_run_package", run_package);
+  module.def("metal_run_package", run_package, py::arg(), py::arg(), py::arg(), py::arg("runs") = 1);
   module.def("metal_trim", [] { metal::trim(find_device("metal")); });
 }
 

@@ -17,7 +17,8 @@ namespace metal {
 Adopted adopt(Device&, std::span<void* const>, const AdoptOptions&) { fail(ErrorKind::Device, kReason); }
 std::shared_ptr<void> object_for(const TensorData&, ObjectKind) { fail(ErrorKind::Device, kReason); }
 PackageOrder write_package(Device&, const Graph&, const std::string&) { fail(ErrorKind::Device, kReason); }
-void run_package(Device&, const std::string&, std::span<const TensorData>, std::span<const TensorData>) {
+std::vector<double> run_package(Device&, const std::string&, std::span<const TensorData>,
+                                std::span<const TensorData>, int) {
   fail(ErrorKind::Device, kReason);
 }
 void trim(Device&) { fail(ErrorKind::Device, kReason); }

@@ -6,6 +6,7 @@
 #include <exception>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <type_traits>
 
 #include "base/dtype.h"
@@ -71,6 +72,8 @@ Object made(Object object, const char* what) {
 std::string to_text(NSString* text);
 
 MPSDataType to_mps(DType dtype);
+// For codes in the format `u4`, `i4`, `u8` or `i8`.
+MPSDataType code_type(std::string_view format);
 // Raises a dtype error for one that we lack.
 DType from_mps(MPSDataType type);
 

@@ -59,6 +59,12 @@ MPSDataType to_mps(DType dtype) {
   return kDataTypes[static_cast<size_t>(dtype)];
 }
 
+MPSDataType code_type(std::string_view format) {
+  if (format == "u4") return MPSDataTypeUInt4;
+  if (format == "i4") return MPSDataTypeInt4;
+  return format == "u8" ? MPSDataTypeUInt8 : MPSDataTypeInt8;
+}
+
 DType from_mps(MPSDataType type) {
   for (size_t i = 0; i < kDataTypes.size(); ++i) {
     if (kDataTypes[i] == type) return kAllDTypes[i];

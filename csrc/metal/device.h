@@ -8,6 +8,7 @@
 #include "metal/graph/probes.h"
 #include "metal/kernels/library.h"
 #include "metal/objects/buffers.h"
+#include "metal/objects/residency.h"
 #include "metal/queue.h"
 
 namespace mg::metal {
@@ -48,6 +49,7 @@ class MetalDevice final : public Device, public CopiesSmallFeeds {
   void require_same(id<MTLDevice> other) const;
   // A finished, dense copy of tensor data whose storage Apple keeps to itself. Not counted.
   TensorData copy_out(MPSGraphTensorData* data);
+  Residency& residency() { return residency_; }
   KernelLibrary& kernels() { return kernels_; }
   // This machine, as the workarounds need to know it.
   System system();
@@ -59,6 +61,7 @@ class MetalDevice final : public Device, public CopiesSmallFeeds {
   std::string description_;
   Allocator allocator_;
   Queue queue_;
+  Residency residency_;
   KernelLibrary kernels_;
   Probes probes_;
   // The last graph that `copy_out` used: a stream of frames needs the same one again and again.

@@ -16,9 +16,6 @@
 namespace mg::metal {
 namespace {
 
-// Weights on a coarser boundary than their element size are bound where they lie; MPS's kernels favour it.
-constexpr uintptr_t kWeightAlignment = 16;
-
 // The families that workarounds tell apart. Older SDKs lack the later names, but the numbers are consecutive.
 constexpr int kOldestFamily = 7;
 constexpr int kNewestFamily = 10;
@@ -43,7 +40,9 @@ class MetalCompiler final : public Compiler {
               },
           .scratch = [&](size_t slot, int64_t size) { return scratch(slot, size); },
       };
-      return std::make_shared<MetalProgram>(*graph, supplies);
+      auto program = std::make_shared<MetalProgram>(*graph, supplies);
+      device_.residency().commit();
+      return program;
     });
   }
 
@@ -59,8 +58,7 @@ class MetalCompiler final : public Compiler {
   }
 
   static bool can_stay(const TensorData& constant, bool at_byte_zero) {
-    const uintptr_t alignment =
-        at_byte_zero ? static_cast<uintptr_t>(sysconf(_SC_PAGESIZE)) : kWeightAlignment;
+    const auto alignment = static_cast<uintptr_t>(at_byte_zero ? sysconf(_SC_PAGESIZE) : kWeightAlignment);
     return constant.nbytes() > kMaxEmbeddedBytes &&
            reinterpret_cast<uintptr_t>(constant.address()) % alignment == 0;
   }
@@ -74,14 +72,14 @@ class MetalCompiler final : public Compiler {
       // Only the weight's own pages, since Metal makes a whole buffer resident.
       buffer = device_.alias(wrap_host(constant.address(), constant.nbytes(), true, constant.buffer));
     }
-    const auto weight = std::make_shared<TensorData>(TensorData::dense(
-        buffer ? buffer : device_.allocate(constant.nbytes()), constant.dtype, constant.shape));
-    if (!buffer) copy_elements(constant, *weight);
+    const TensorData weight = TensorData::dense(buffer ? buffer : device_.allocate(constant.nbytes()),
+                                                constant.dtype, constant.shape);
+    if (!buffer) copy_elements(constant, weight);
     if (!buffer && is_large) {
       count_copy(constant.nbytes());
       constant.buffer->release_pages(constant.offset, constant.nbytes());
     }
-    return weight;
+    return is_large ? device_.residency().hold(weight) : std::make_shared<TensorData>(weight);
   }
 
   MetalDevice& device_;
@@ -106,6 +104,7 @@ MetalDevice::MetalDevice(id<MTLDevice> device)
       description_(to_text(device.name)),
       allocator_(this, device),
       queue_(device),
+      residency_(device, queue_.object()),
       kernels_(*this, device, queue_),
       probes_(*this, device, queue_) {}
 
@@ -133,7 +132,7 @@ BufferPtr MetalDevice::import_handle(void* handle, bool readonly, std::shared_pt
 
 // Work in flight may be writing the feed through another wrap of its memory.
 bool MetalDevice::prefers_copy(const TensorData& feed) const {
-  return feed.nbytes() < sysconf(_SC_PAGESIZE) && queue_.is_idle();
+  return feed.nbytes() < sysconf(_SC_PAGESIZE) && !queue_.may_write(feed);
 }
 
 void MetalDevice::require_same(id<MTLDevice> other) const {

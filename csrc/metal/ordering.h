@@ -23,6 +23,9 @@ class Progress {
   // Every commit up to this one has ended.
   uint64_t last_ended() const;
 
+  // Blocks while this many commits have not ended.
+  void wait_until_fewer_than(size_t count);
+
   // An event that reaches `number` once every commit up to it has ended, or nil when they have. In a sandbox
   // that denies shared events, this blocks until then.
   id<MTLSharedEvent> gate(uint64_t number);
@@ -45,6 +48,8 @@ class Hazards {
 
   // The last commit that these uses must follow, and that Metal would not make them follow.
   uint64_t last_conflict(Views reads, Views writes) const;
+  // The last commit that writes any of a view, which may be of any device's buffer.
+  uint64_t last_write(const TensorData& view) const;
   void record(Views reads, Views writes, uint64_t number);
   void forget_through(uint64_t number);
 
@@ -56,6 +61,8 @@ class Hazards {
   };
 
   static Addresses addresses_of(const TensorData& view);
+  static uint64_t last_use(const std::map<Addresses, Use>& uses, const TensorData& view,
+                           uint64_t Use::* kind);
 
   std::map<Addresses, Use> tracked_;
   std::map<Addresses, Use> untracked_;

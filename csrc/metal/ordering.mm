@@ -30,6 +30,11 @@ uint64_t Progress::last_ended() const {
   return last_ended_;
 }
 
+void Progress::wait_until_fewer_than(size_t count) {
+  std::unique_lock lock(mutex_);
+  advanced_.wait(lock, [&] { return open_.size() < count; });
+}
+
 id<MTLSharedEvent> Progress::gate(uint64_t number) {
   std::unique_lock lock(mutex_);
   if (!event_) advanced_.wait(lock, [&] { return last_ended_ >= number; });
@@ -44,21 +49,30 @@ Hazards::Addresses Hazards::addresses_of(const TensorData& view) {
   return {start + first, start + end};
 }
 
+uint64_t Hazards::last_use(const std::map<Addresses, Use>& uses, const TensorData& view,
+                           uint64_t Use::* kind) {
+  const Addresses ours = addresses_of(view);
+  uint64_t last = 0;
+  for (const auto& [theirs, use] : uses) {
+    if (theirs.first >= ours.second) break;
+    if (theirs.second > ours.first) last = std::max(last, use.*kind);
+  }
+  return last;
+}
+
 uint64_t Hazards::last_conflict(Views reads, Views writes) const {
   uint64_t last = 0;
-  const auto search = [&](const std::map<Addresses, Use>& uses, Addresses ours, uint64_t Use::* kind) {
-    for (const auto& [theirs, use] : uses) {
-      if (theirs.first >= ours.second) break;
-      if (theirs.second > ours.first) last = std::max(last, use.*kind);
-    }
-  };
   for (const auto& [views, kind] : {std::pair(reads, &Use::write), std::pair(writes, &Use::any)}) {
     for (const TensorData& view : views) {
-      search(untracked_, addresses_of(view), kind);
-      if (!buffer_of(view).is_tracked()) search(tracked_, addresses_of(view), kind);
+      last = std::max(last, last_use(untracked_, view, kind));
+      if (!buffer_of(view).is_tracked()) last = std::max(last, last_use(tracked_, view, kind));
     }
   }
   return last;
+}
+
+uint64_t Hazards::last_write(const TensorData& view) const {
+  return std::max(last_use(untracked_, view, &Use::write), last_use(tracked_, view, &Use::write));
 }
 
 void Hazards::record(Views reads, Views writes, uint64_t number) {

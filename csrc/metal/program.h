@@ -55,6 +55,9 @@ class MetalProgram final : public Program {
     __unsafe_unretained Pipeline pipeline = nil;  // the library keeps it
   };
 
+  // Gives a segment's quantised weights the type of their codes.
+  static void bind_codes(const Graph& graph, std::span<Binding> reads);
+
   std::vector<CompiledStep> steps_;
   std::vector<std::shared_ptr<const Segment>> segments_;  // each once
   std::vector<std::shared_ptr<const TensorData>> weights_;

@@ -1,8 +1,12 @@
 #include "metal/program.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <unordered_map>
 
+#include "device/small_feeds.h"
+#include "memory/stats.h"
 #include "metal/objects/blit.h"
 #include "metal/objects/buffers.h"
 #include "metal/objects/identity.h"
@@ -33,6 +37,7 @@ TensorData copy_to_byte_zero(Encoder& encoder, const TensorData& source) {
       std::make_shared<MetalBuffer>(source.buffer->device(), object, 0, source.nbytes(), false);
   TensorData copy = TensorData::dense(buffer, source.dtype, source.shape);
   encode_copy(encoder, source, copy);
+  (source.nbytes() < sysconf(_SC_PAGESIZE) ? count_small_feed : count_copy)(source.nbytes());
   return copy;
 }
 
@@ -67,6 +72,7 @@ MetalProgram::MetalProgram(const Graph& graph, const Supplies& supplies) {
     const std::vector<bool> indexed = step.graph ? needs_byte_zero(*step.graph) : std::vector<bool>();
     for (size_t i = 0; i < step.reads.size(); ++i)
       added.reads.push_back(bind(step.reads[i], step.graph && indexed[step.graph->inputs()[i].value]));
+    if (step.graph) bind_codes(*step.graph, added.reads);
     for (const View& view : step.writes) added.writes.push_back(bind(view, false));
     if (step.kernel) added.pipeline = supplies.kernels.pipeline(*step.kernel);
     added.kernel = std::move(step.kernel);
@@ -74,6 +80,14 @@ MetalProgram::MetalProgram(const Graph& graph, const Supplies& supplies) {
     std::shared_ptr<const Segment>& segment = compiled[step.graph.get()];
     if (!segment) segment = segments_.emplace_back(std::make_shared<Segment>(supplies.device, *step.graph));
     added.segment = segment;
+  }
+}
+
+void MetalProgram::bind_codes(const Graph& graph, std::span<Binding> reads) {
+  const std::vector<std::string_view> formats = code_formats(graph);
+  for (size_t i = 0; i < reads.size(); ++i) {
+    const std::string_view format = formats[graph.inputs()[i].value];
+    if (!format.empty()) reads[i].data.native = make_code_view(reads[i].data, format);
   }
 }
 

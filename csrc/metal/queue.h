@@ -24,13 +24,11 @@ class Queue {
   explicit Queue(id<MTLDevice> device);
 
   // Encodes the tasks and commits them, one caller at a time. An error ends the encoding, and the event then
-  // raises it once the earlier tasks have run.
+  // raises it once the earlier tasks have run. This waits first while too many commits are in flight.
   EventPtr submit(std::span<const Task> tasks);
-  // Whether all that was committed has ended.
-  bool is_idle() const {
-    const uint64_t begun = progress_.last_begun();
-    return progress_.last_ended() >= begun;
-  }
+  // Whether work that has not ended writes some of this host memory.
+  bool may_write(const TensorData& view) const;
+  id<MTLCommandQueue> object() const { return queue_; }
 
  private:
   friend class Encoder;
@@ -39,7 +37,7 @@ class Queue {
   id<MTLCommandQueue> queue_;
   [[maybe_unused]] id metal4_queue_ = nil;  // made on first use
   Progress progress_;
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   Hazards hazards_;
   uint64_t last_on_metal4_ = 0;  // Metal tracks nothing on that queue, so all later work follows this commit
 };

@@ -50,6 +50,10 @@ class Completion final : public Event {
 
 namespace {
 
+// Enough to keep the GPU busy. A commit may take several of the queue's 64 command buffers, and past those
+// Metal would block in the middle of encoding.
+constexpr size_t kMaxInFlight = 16;
+
 void end_commit(Completion& completion, Progress& progress, uint64_t number) {
   progress.end(number);
   completion.end_part();
@@ -62,6 +66,7 @@ Queue::Queue(id<MTLDevice> device)
 
 EventPtr Queue::submit(std::span<const Task> tasks) {
   return guarded([&]() -> EventPtr {
+    progress_.wait_until_fewer_than(kMaxInFlight);
     const std::lock_guard lock(mutex_);
     hazards_.forget_through(progress_.last_ended());
     Encoder encoder(*this);
@@ -81,6 +86,13 @@ EventPtr Queue::submit(std::span<const Task> tasks) {
     encoder.completion_->end_part();
     return encoder.completion_;
   });
+}
+
+bool Queue::may_write(const TensorData& view) const {
+  refuse_if_forked();
+  // The lock is held while another thread encodes, and that work may write anything.
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  return !lock || hazards_.last_write(view) > progress_.last_ended();
 }
 
 void run_and_wait(Queue& queue, const Queue::Task& task, std::span<const TensorData> buffers) {

@@ -97,4 +97,6 @@ def test_the_stand_in_computes_exactly_the_declared_ops(declared):
         for (owner, selector), method in declared.methods.items()
         if owner == "MPSGraph" and "MPSGraphTensor*" in method.types[0]
     }
-    assert ops == set(OPS)
+    # The stand-in makes a node of each of topK's two results.
+    ops.remove("topKWithSourceTensor:k:")
+    assert ops | {"topKValues:k:", "topKIndices:k:"} == set(OPS)

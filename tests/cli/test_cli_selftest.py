@@ -122,9 +122,12 @@ def test_the_standin_is_never_timed(selftest, capsys):
 
 @pytest.mark.gpu
 def test_timing_on_metal_includes_a_package(monkeypatch):
-    pytest.importorskip("apple_standin")
+    standin = pytest.importorskip("apple_standin")
     monkeypatch.setattr(speed, "_RUNS", 1)
-    assert "package_ms" in speed.time_model("model/decoding_step/float16", mg.Device("metal"))
+    with standin.recording() as record:
+        times = speed.time_model("model/decoding_step/float16", mg.Device("metal"))
+    assert list(times) == ["compile_ms", "run_ms", "cpu_run_ms", "bare_run_ms", "package_ms"]
+    assert record.selectors["waitUntilCompleted"] == 3
 
 
 def test_a_virtual_gpu_is_named(selftest, monkeypatch, capsys):

@@ -94,12 +94,12 @@ def test_quantized_linear(standin, dtype, bits, zero_point):
     )
     x, bias = noise((3, 3, 40), dtype, 2), noise(50, dtype, 3)
     weight = ((levels - wide(zero_points)[..., None]) * wide(scales)[..., None]).reshape(50, 48)[:, :40]
+    constants = [packed, scales, zero_points, bias]
+    primitive("quantized_linear", x, constants=constants, bits=bits, block_size=16)  # runs the probe
     with standin.recording() as record:
-        constants = [packed, scales, zero_points, bias]
         result = primitive("quantized_linear", x, constants=constants, bits=bits, block_size=16)
     assert_close(result, wide(x) @ weight.T + wide(bias), dtype)
-    if zero_point == 7:
-        assert record.selectors[DEQUANTIZE] == 1
+    assert record.selectors[DEQUANTIZE] == 1
 
 
 @np.errstate(invalid="ignore")

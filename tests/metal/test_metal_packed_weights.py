@@ -57,7 +57,7 @@ def test_scales_zero_points_and_both_biases(standin, dtype, rows, format, block_
     with standin.recording() as record:
         assert_close(exe(x).numpy(), x.astype(np.float64) @ weight[:, :-1].T + bias.astype(float), dtype)
     assert kinds(exe, x) == ["segment" if rows == (9,) else "kernel"]
-    assert record.selectors[DEQUANTIZE] == (rows == (9,) and block_size == 32)
+    assert bool(record.selectors[DEQUANTIZE]) == (rows == (9,) and block_size != 6)
 
 
 @pytest.mark.parametrize("zero_dtype", [np.int8, np.uint16, np.int32, np.int64, np.float16])
@@ -85,6 +85,40 @@ def test_dequantize_is_apples_call_at_any_rank(standin, dtype):
     assert record.selectors[DEQUANTIZE] == 1
 
 
+@pytest.mark.parametrize("format", CASES)
+def test_many_rows_dequantise_codes_directly_before_the_product(standin, format):
+    (data, weight), x = sample(format, (48, 768)), noise((2, 20, 765))
+    exe = compiled(lambda x: project(x, data, *NEUTRAL, format=format, block_size=256), x)
+    assert_close(exe(x).numpy(), x.astype(np.float64) @ weight[:, :765].T)
+    with standin.recording() as record:
+        compiled(lambda x: project(x, data, *NEUTRAL, format=format, block_size=256), x)(x)
+    has_whole_codes = format not in ("f16", "bf16", "bnb:fp4", "bnb:nf4")
+    assert record.selectors[DEQUANTIZE] == has_whole_codes
+    assert not has_whole_codes or not any(name.startswith("bitwise") for name in record.selectors)
+
+
+@pytest.mark.parametrize(("format", "zero"), [("u4", 8), ("i4", -2), ("u8", 128), ("i8", 0)])
+@pytest.mark.parametrize("offset", [0, 16])
+def test_plain_codes_go_from_their_file_into_a_half_product(standin, tmp_path, format, zero, offset):
+    (packed, codes), x = sample(format, (96, 512)), noise((40, 512), np.float16)
+    scales = (noise((96, 16)) / 64).astype(np.float16)
+    (tmp_path / "weight").write_bytes(bytes(offset) + packed.tobytes())
+    data = np.memmap(tmp_path / "weight", np.uint8, "r", offset, packed.shape)
+
+    def layer(x):
+        return project(x, x.graph.constant(data), scales, np.float32(zero), np.float32(0), format=format)
+
+    compiled(layer, x)(x)  # runs the probe
+    exe = compiled(layer, x)
+    with copying(0), standin.recording() as record:
+        result = exe(x).numpy()
+    assert_close(result, x.astype(np.float64) @ ((codes - zero) * np.repeat(scales, 32, 1)).T, np.float16)
+    ops = {
+        name for name in record.selectors if name.endswith(":name:") and not name.startswith("placeholder")
+    }
+    assert ops == {DEQUANTIZE, "transposeTensor:permutation:name:", PRODUCT}
+
+
 def test_a_long_weight_is_expanded_in_tiles():
     (parts, weight), x, bias = affine("u4", (32770, 16), 16), noise((9, 16)), noise(32770)
     result = compiled(lambda x: project(x, *parts, bias, block_size=16), x)(x)
@@ -92,11 +126,11 @@ def test_a_long_weight_is_expanded_in_tiles():
 
 
 def test_the_kernel_and_a_segment_share_one_copy_of_a_weight():
-    packed, weight = sample("gguf:q4_0", (64, 512))
+    packed, weight = sample("u4", (128, 512))
     data = np.frombuffer(b"\0" + packed.tobytes(), np.uint8, offset=1).reshape(packed.shape)
     graph = mg.Graph()
     x = graph.placeholder(("n", 512), mg.float32, name="x")
-    exe = graph.compile(project(x, data, *NEUTRAL, format="gguf:q4_0"), device="metal")
+    exe = graph.compile(project(x, data, *NEUTRAL, block_size=512), device="metal")
     with copying(data.nbytes):
         for x in (noise((1, 512)), noise((20, 512))):
             assert_close(exe(x).numpy(), x.astype(np.float64) @ weight.T)

@@ -44,16 +44,24 @@ square, twice, column = count("blitCommandEncoder", renamed, x)
 assert_same(square, x.reshape(3, 3))
 assert_same(twice, 2 * x)
 assert_same(column, 2 * x[:, None])
+
+def project(rows):
+    weight = mg.nn.dequantize(rows.graph.constant(packed), format="u4", block_size=32)
+    return mg.nn.linear(rows, weight)
+
+packed, rows = noise((30, 16), np.uint8), noise((40, 32))
+codes = np.stack([packed & 15, packed >> 4], -1).reshape(30, 32)
+assert_close(count("bitwiseAND", project, rows), rows.astype(float) @ codes.T)
 """
 
 
 @pytest.mark.parametrize(
     ("faults", "calls"),
     [
-        ("", [2, 1, 1, 0, 0, 0]),
-        ("sort_rounds_keys,angles_are_fast", [2, 2, 1, 2, 0, 0]),
-        ("copying_select_is_removed,aliases_are_not_written", [2, 1, 1, 0, 0, 2]),
-        ("leading_mask_gives_nan,floor_does_not_round", [2, 1, 0, 0, 2, 0]),
+        ("", [2, 1, 1, 0, 0, 0, 0]),
+        ("sort_rounds_keys,angles_are_fast,high_nibble_comes_first", [2, 2, 1, 1, 0, 0, 1]),
+        ("copying_select_is_removed,aliases_are_not_written", [2, 1, 1, 0, 0, 2, 0]),
+        ("leading_mask_gives_nan,floor_does_not_round", [2, 1, 0, 0, 2, 0, 0]),
     ],
 )
 def test_only_a_failed_probe_brings_its_fallback(standin, faults, calls):

@@ -1,27 +1,30 @@
 #include "metal/graph/lowering.h"
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "metal/graph/lower_elementwise.h"
+#include "metal/graph/lower_layers.h"
+#include "metal/workarounds/saturation.h"
+#include "metal/workarounds/workarounds.h"
 
 namespace mg::metal {
 namespace {
 
 using GraphTensor = MPSGraphTensor*;
 
+// Bounds the recursion through nodes that are lowered on demand.
+constexpr int kMaxPutOff = 16;
+
 class Lowering {
  public:
-  explicit Lowering(const Graph& source) : source_(source), tensors_(source.value_count()) {
+  explicit Lowering(const Graph& source) : source_(source), values_(source.value_count()) {
     for (const NamedValue& input : source.inputs()) position_of_.emplace(input.value, position_of_.size());
   }
 
   LoweredGraph run() {
     for (const Node& node : source_.nodes()) {
-      GraphTensor result = lower(node);
-      if (!result) fail(ErrorKind::Device, "MPSGraph could not build ", Graph::describe(node));
-      // This drops the axes that reductions keep, and widens MPSGraph's int32 indices.
-      tensors_[node.result()] =
-          cast(reshape(result, source_.shape(node.result())), to_mps(source_.dtype(node.result())));
+      if (!put_off(node)) emit(node);
     }
     NSMutableArray<GraphTensor>* targets = [NSMutableArray array];
     for (const NamedValue& output : source_.outputs()) [targets addObject:tensor(output.value)];
@@ -29,31 +32,99 @@ class Lowering {
   }
 
  private:
+  // The forms that a value has so far.
+  struct Forms {
+    GraphTensor computed = nil;  // with its elements in order, under any shape
+    GraphTensor shaped = nil;
+    GraphTensor channels_last = nil;
+    GraphTensor saturated = nil;  // of a cast to an integer: its clamped operand
+    int put_off = 0;              // how many nodes in a row, up to this one, wait for a user
+  };
+
+  // The users of these may look through them, and then they need no call.
+  bool put_off(const Node& node) {
+    if (node.op != Op::Transpose && node.op != Op::Cast && node.op != Op::Minimum && node.op != Op::Maximum)
+      return false;
+    int before = 0;
+    for (const ValueId operand : node.operands) before = std::max(before, values_[operand].put_off);
+    if (before == kMaxPutOff) return false;
+    values_[node.result()].put_off = before + 1;
+    return true;
+  }
+
+  void emit(const Node& node) {
+    const bool is_channels_last = wants_channels_last(source_, node) ||
+                                  (node.op == Op::MaxPool && is_held_channels_last(node.operands[0]));
+    GraphTensor result = is_channels_last ? window(node, MPSGraphTensorNamedDataLayoutNHWC) : lower(node);
+    if (!result) fail(ErrorKind::Device, "MPSGraph could not build ", Graph::describe(node));
+    Forms& forms = values_[node.result()];
+    // The cast widens MPSGraph's int32 indices.
+    (is_channels_last ? forms.channels_last : forms.computed) =
+        cast(result, to_mps(source_.dtype(node.result())));
+  }
+
+  GraphTensor computed(ValueId value) {
+    Forms& forms = values_[value];
+    if (forms.computed) return forms.computed;
+    if (const TensorData* constant = source_.constant(value)) {
+      forms.computed = embed(*constant);
+    } else if (forms.put_off > 0) {
+      emit(*source_.producer(value));
+    } else if (forms.channels_last) {
+      forms.computed = transpose(forms.channels_last, kToChannelsFirst);
+    } else {
+      forms.computed = placeholder(value, source_.shape(value), to_mps(source_.dtype(value)));
+    }
+    return forms.computed;
+  }
+
+  // This drops the axes that reductions keep.
   GraphTensor tensor(ValueId value) {
-    if (tensors_[value]) return tensors_[value];
-    const TensorData* constant = source_.constant(value);
-    return tensors_[value] = constant ? embed(*constant) : placeholder(value);
+    Forms& forms = values_[value];
+    if (!forms.shaped) forms.shaped = reshape(computed(value), source_.shape(value));
+    return forms.shaped;
   }
   GraphTensor operand(const Node& node, size_t index) { return tensor(node.operands[index]); }
 
-  GraphTensor placeholder(ValueId value) {
-    GraphTensor result = made([graph_ placeholderWithShape:to_mps(source_.shape(value))
-                                                  dataType:to_mps(source_.dtype(value))
-                                                      name:nil],
-                              "a placeholder");
+  // For an elementwise op, a scalar or a vector may as well be one row.
+  GraphTensor broadcastable(ValueId value) {
+    if (source_.rank(value) > 1) return tensor(value);
+    GraphTensor x = computed(value);
+    return from_numbers(x.shape) == Shape{1, element_count(source_.shape(value))} ? x : tensor(value);
+  }
+
+  bool is_held_channels_last(ValueId value) const {
+    return values_[value].channels_last || before_channels_first(source_, value) != kNoValue;
+  }
+  GraphTensor channels_last(ValueId value) {
+    Forms& forms = values_[value];
+    if (forms.channels_last) return forms.channels_last;
+    const ValueId source = before_channels_first(source_, value);
+    return forms.channels_last =
+               source != kNoValue ? tensor(source) : transpose(tensor(value), kToChannelsLast);
+  }
+
+  GraphTensor placeholder(ValueId value, const Shape& shape, MPSDataType type) {
+    GraphTensor result =
+        made([graph_ placeholderWithShape:to_mps(shape) dataType:type name:nil], "a placeholder");
     [placeholders_ addObject:result];
     inputs_.push_back(position_of_.at(value));
     return result;
   }
 
+  GraphTensor embed(const TensorData& constant, const Shape& shape, MPSDataType type) {
+    NSData* bytes = [NSData dataWithBytes:constant.address() length:constant.nbytes()];
+    return made([graph_ constantWithData:bytes shape:to_mps(shape) dataType:type], "a constant");
+  }
   // Always from bytes, since a scalar constant passes through a double. Bool goes in as int8.
   GraphTensor embed(const TensorData& constant) {
     const DType stored = constant.dtype == DType::Bool ? DType::Int8 : constant.dtype;
-    NSData* bytes = [NSData dataWithBytes:constant.address() length:constant.nbytes()];
-    GraphTensor result = [graph_ constantWithData:bytes shape:to_mps(constant.shape) dataType:to_mps(stored)];
-    return cast(made(result, "a constant"), to_mps(constant.dtype));
+    return cast(embed(constant, constant.shape, to_mps(stored)), to_mps(constant.dtype));
   }
 
+  GraphTensor transpose(GraphTensor x, const Ints& axes) {
+    return [graph_ transposeTensor:x permutation:to_numbers(axes) name:nil];
+  }
   GraphTensor reshape(GraphTensor x, const Shape& shape) {
     if (from_numbers(x.shape) == at_least_rank_one(shape)) return x;
     return [graph_ reshapeTensor:x withShape:to_mps(shape) name:nil];
@@ -81,30 +152,51 @@ class Lowering {
   }
 
   GraphTensor elementwise(const Node& node) {
-    GraphTensor x = operand(node, 0);
-    if (node.op == Op::Cast) return x;
-    if (node.op == Op::Bitcast) return reinterpret(x, to_mps(node.attrs.dtype()));
-    if (node.op == Op::Select) {
-      return [graph_ selectWithPredicateTensor:x
-                           truePredicateTensor:operand(node, 1)
-                          falsePredicateTensor:operand(node, 2)
+    if (node.op == Op::Cast) return before_cast(node);
+    if (node.op == Op::Bitcast) return reinterpret(operand(node, 0), to_mps(node.attrs.dtype()));
+    std::vector<GraphTensor> x;
+    for (const ValueId operand : node.operands) x.push_back(broadcastable(operand));
+    if (node.op == Op::Select)
+      return [graph_ selectWithPredicateTensor:x[0]
+                           truePredicateTensor:x[1]
+                          falsePredicateTensor:x[2]
                                           name:nil];
-    }
     const DType dtype = source_.dtype(node.operands[0]);
-    return node.operands.size() == 1 ? lower_unary(graph_, node.op, dtype, x)
-                                     : lower_binary(graph_, node.op, dtype, x, operand(node, 1));
+    return x.size() == 1 ? lower_unary(graph_, node.op, dtype, x[0])
+                         : lower_binary(graph_, node.op, dtype, x[0], x[1]);
+  }
+
+  // Quantised activations are clamped with one call, and stay floats if that is how they are used.
+  GraphTensor before_cast(const Node& node) {
+    const Node* narrowing = undone_saturation(source_, node);
+    const Node& cast = narrowing ? *narrowing : node;
+    const std::optional<Saturation> saturation = match_saturation(source_, cast);
+    if (!saturation) return broadcastable(node.operands[0]);
+    Forms& forms = values_[cast.result()];
+    if (!forms.saturated) {
+      GraphTensor x = broadcastable(saturation->value);
+      GraphTensor lowest = tensor(saturation->lowest);
+      forms.saturated = [graph_ clampWithTensor:x
+                                 minValueTensor:lowest
+                                 maxValueTensor:tensor(saturation->highest)
+                                           name:nil];
+    }
+    return forms.saturated;
   }
 
   GraphTensor layout(const Node& node) {
     MPSShape* shape = to_mps(source_.shape(node.result()));
     if (node.op == Op::Iota) return [graph_ coordinateAlongAxis:0 withShape:shape name:nil];
+    if (node.op == Op::Transpose && node.attrs.ints(Attr::Axes) == kToChannelsLast)
+      return channels_last(node.operands[0]);
+    if (node.op == Op::Reshape) return computed(node.operands[0]);
     GraphTensor x = operand(node, 0);
-    if (node.op == Op::Reshape || source_.rank(node.result()) == 0) return x;
+    if (source_.rank(node.result()) == 0) return x;
     switch (node.op) {
       case Op::Broadcast:
         return [graph_ broadcastTensor:x toShape:shape name:nil];
       case Op::Transpose:
-        return [graph_ transposeTensor:x permutation:to_numbers(node.attrs.ints(Attr::Axes)) name:nil];
+        return transpose(x, node.attrs.ints(Attr::Axes));
       case Op::Concat: {
         NSMutableArray<GraphTensor>* parts = [NSMutableArray array];
         for (const ValueId part : node.operands) [parts addObject:tensor(part)];
@@ -213,125 +305,66 @@ class Lowering {
     if (node.op == Op::CumulativeProd) {
       return [graph_ cumulativeProductWithTensor:x axis:axis exclusive:NO reverse:NO name:nil];
     }
-    // The workarounds leave only whole, ascending sorts.
+    // The workarounds leave only the largest few of each row, and whole, ascending sorts.
+    if (node.attrs.flag(Attr::Largest))
+      return [graph_ topKWithSourceTensor:x k:source_.shape(node.result()).back() name:nil].lastObject;
     return [graph_ argSortWithTensor:x axis:axis descending:NO name:nil];
   }
 
   GraphTensor layer(const Node& node) {
+    if (node.op == Op::Conv || node.op == Op::MaxPool) return window(node, MPSGraphTensorNamedDataLayoutNCHW);
+    if (node.op == Op::Dequantize) return dequantize(node);
+    if (node.op == Op::LayerNorm) return layer_norm(node);
     GraphTensor x = operand(node, 0);
     switch (node.op) {
       case Op::MatMul:
         return [graph_ matrixMultiplicationWithPrimaryTensor:x secondaryTensor:operand(node, 1) name:nil];
-      case Op::Conv:
-        if (source_.rank(node.result()) == 5) return convolve_volume(node, x);
-        return [graph_ convolution2DWithSourceTensor:x
-                                       weightsTensor:operand(node, 1)
-                                          descriptor:convolution_descriptor(node)
-                                                name:nil];
       case Op::ConvTranspose:
-        return
-            [graph_ convolution2DDataGradientWithIncomingGradientTensor:x
-                                                          weightsTensor:operand(node, 1)
-                                                            outputShape:to_mps(source_.shape(node.result()))
-                                           forwardConvolutionDescriptor:convolution_descriptor(node)
-                                                                   name:nil];
-      case Op::MaxPool:
-        return [graph_ maxPooling2DWithSourceTensor:x descriptor:pooling_descriptor(node) name:nil];
+        return lower_transposed_convolution(graph_, node, x, operand(node, 1), source_.shape(node.result()));
       case Op::Softmax:
         return [graph_ softMaxWithTensor:x axis:node.attrs.integer(Attr::Axis) name:nil];
-      case Op::Dequantize:
-        return [graph_ dequantizeTensor:x
-                            scaleTensor:operand(node, 1)
-                        zeroPointTensor:operand(node, 2)
-                               dataType:to_mps(node.attrs.dtype())
-                                   name:nil];
-      case Op::LayerNorm:
-        return layer_norm(node, x);
       default:
         return attention(node, x);
     }
   }
 
-  // X is the last axis, and left, top and front are the sides before an axis.
-  static MPSGraphConvolution2DOpDescriptor* convolution_descriptor(const Node& node) {
-    const Ints& strides = node.attrs.ints(Attr::Strides);
-    const Ints& dilations = node.attrs.ints(Attr::Dilations);
-    const Ints& pads = node.attrs.ints(Attr::Pads);
-    return made([MPSGraphConvolution2DOpDescriptor descriptorWithStrideInX:strides[1]
-                                                                 strideInY:strides[0]
-                                                           dilationRateInX:dilations[1]
-                                                           dilationRateInY:dilations[0]
-                                                                    groups:node.attrs.integer(Attr::Groups)
-                                                               paddingLeft:pads[1]
-                                                              paddingRight:pads[3]
-                                                                paddingTop:pads[0]
-                                                             paddingBottom:pads[2]
-                                                              paddingStyle:MPSGraphPaddingStyleExplicit
-                                                                dataLayout:MPSGraphTensorNamedDataLayoutNCHW
-                                                             weightsLayout:MPSGraphTensorNamedDataLayoutOIHW],
-                "a convolution descriptor");
+  GraphTensor window(const Node& node, MPSGraphTensorNamedDataLayout layout) {
+    GraphTensor x =
+        layout == MPSGraphTensorNamedDataLayoutNHWC ? channels_last(node.operands[0]) : operand(node, 0);
+    return lower_window(graph_, node, x, node.op == Op::Conv ? operand(node, 1) : nil, layout);
   }
 
-  GraphTensor convolve_volume(const Node& node, GraphTensor x) {
-    const Ints& strides = node.attrs.ints(Attr::Strides);
-    const Ints& dilations = node.attrs.ints(Attr::Dilations);
-    const Ints& pads = node.attrs.ints(Attr::Pads);
-    MPSGraphConvolution3DOpDescriptor* descriptor =
-        [MPSGraphConvolution3DOpDescriptor descriptorWithStrideInX:strides[2]
-                                                         strideInY:strides[1]
-                                                         strideInZ:strides[0]
-                                                   dilationRateInX:dilations[2]
-                                                   dilationRateInY:dilations[1]
-                                                   dilationRateInZ:dilations[0]
-                                                            groups:node.attrs.integer(Attr::Groups)
-                                                       paddingLeft:pads[2]
-                                                      paddingRight:pads[5]
-                                                        paddingTop:pads[1]
-                                                     paddingBottom:pads[4]
-                                                      paddingFront:pads[0]
-                                                       paddingBack:pads[3]
-                                                      paddingStyle:MPSGraphPaddingStyleExplicit
-                                                        dataLayout:MPSGraphTensorNamedDataLayoutNCDHW
-                                                     weightsLayout:MPSGraphTensorNamedDataLayoutOIDHW];
-    return [graph_ convolution3DWithSourceTensor:x
-                                   weightsTensor:operand(node, 1)
-                                      descriptor:made(descriptor, "a convolution descriptor")
-                                            name:nil];
-  }
-
-  static MPSGraphPooling2DOpDescriptor* pooling_descriptor(const Node& node) {
-    const Ints& window = node.attrs.ints(Attr::Window);
-    const Ints& strides = node.attrs.ints(Attr::Strides);
-    const Ints& dilations = node.attrs.ints(Attr::Dilations);
-    const Ints& pads = node.attrs.ints(Attr::Pads);
-    return made([MPSGraphPooling2DOpDescriptor descriptorWithKernelWidth:window[1]
-                                                            kernelHeight:window[0]
-                                                               strideInX:strides[1]
-                                                               strideInY:strides[0]
-                                                         dilationRateInX:dilations[1]
-                                                         dilationRateInY:dilations[0]
-                                                             paddingLeft:pads[1]
-                                                            paddingRight:pads[3]
-                                                              paddingTop:pads[0]
-                                                           paddingBottom:pads[2]
-                                                            paddingStyle:MPSGraphPaddingStyleExplicit
-                                                              dataLayout:MPSGraphTensorNamedDataLayoutNCHW],
-                "a pooling descriptor");
-  }
-
-  GraphTensor layer_norm(const Node& node, GraphTensor x) {
+  GraphTensor layer_norm(const Node& node) {
     const Shape shape = source_.shape(node.result());
     Shape per_feature(shape.size(), 1);
     per_feature.back() = shape.back();
-    NSArray<NSNumber*>* axes = to_numbers({static_cast<int64_t>(shape.size()) - 1});
-    GraphTensor mean = [graph_ meanOfTensor:x axes:axes name:nil];
-    return [graph_ normalizationWithTensor:x
-                                meanTensor:mean
-                            varianceTensor:[graph_ varianceOfTensor:x meanTensor:mean axes:axes name:nil]
-                               gammaTensor:reshape(operand(node, 1), per_feature)
-                                betaTensor:reshape(operand(node, 2), per_feature)
-                                   epsilon:static_cast<float>(node.attrs.real(Attr::Epsilon))
-                                      name:nil];
+    const auto parameter = [&](size_t index) {
+      const TensorData* constant = source_.constant(node.operands[index]);
+      return constant ? embed(constant->reshaped(per_feature)) : reshape(operand(node, index), per_feature);
+    };
+    const Node* widening = source_.producer(node.operands[0], Op::Cast);
+    const bool may_overflow = !widening || source_.dtype(widening->operands[0]) != DType::Float16;
+    GraphTensor rows = conditioned_rows(graph_, operand(node, 0), may_overflow);
+    GraphTensor scale = parameter(1);
+    return lower_layer_norm(graph_, node, rows, scale, parameter(2));
+  }
+
+  GraphTensor dequantize(const Node& node) {
+    const ValueId bytes = node.operands[0];
+    const MPSDataType type = code_type(node.attrs.text(Attr::Format));
+    const Shape shape = source_.shape(node.result());
+    GraphTensor codes = !has_typed_codes(node)    ? tensor(bytes)
+                        : source_.constant(bytes) ? embed(*source_.constant(bytes), shape, type)
+                                                  : placeholder(bytes, shape, type);
+    const ValueId zero = node.operand("zero_points");
+    GraphTensor scales = operand(node, 1);
+    return [graph_ dequantizeTensor:codes
+                        scaleTensor:scales
+                    zeroPointTensor:source_.rank(zero) == 0 ? [graph_ constantWithScalar:*source_.scalar(zero)
+                                                                                dataType:type]
+                                                            : tensor(zero)
+                           dataType:to_mps(node.attrs.dtype())
+                               name:nil];
   }
 
   GraphTensor attention(const Node& node, GraphTensor query) {
@@ -344,7 +377,7 @@ class Lowering {
   }
 
   const Graph& source_;
-  std::vector<GraphTensor> tensors_;
+  std::vector<Forms> values_;
   std::unordered_map<ValueId, size_t> position_of_;
   std::vector<size_t> inputs_;
   MPSGraph* graph_ = made([MPSGraph new], "an MPSGraph");

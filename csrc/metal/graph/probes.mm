@@ -7,6 +7,7 @@
 #include "metal/kernels/samples.h"
 #include "metal/objects/views.h"
 #include "metal/workarounds/probe_cases.h"
+#include "metal/workarounds/workarounds.h"
 
 namespace mg::metal {
 
@@ -28,9 +29,15 @@ bool Probes::passes(Assumption assumption) {
   std::vector<TensorData> buffers{owner_.allocate_tensor(graph.dtype(result), graph.shape(result))};
   // A pooled buffer may hold anything, and the graph may leave it as it is.
   std::memset(buffers[0].address(), 0, buffers[0].nbytes());
+  const std::vector<std::string_view> formats = code_formats(graph);
   for (const TensorData& operand : sample.operands) {
-    buffers.push_back(owner_.allocate_tensor(operand.dtype, operand.shape));
-    copy_elements(operand, buffers.back());
+    const std::string_view format = formats[graph.inputs()[buffers.size() - 1].value];
+    // Codes lie at an offset, as in a mapped file.
+    const int64_t offset = format.empty() ? 0 : kWeightAlignment;
+    TensorData& fed = buffers.emplace_back(
+        TensorData::dense(owner_.allocate(offset + operand.nbytes()), operand.dtype, operand.shape, offset));
+    copy_elements(operand, fed);
+    if (!format.empty()) fed.native = make_code_view(fed, format);
   }
   const std::span<const TensorData> all(buffers);
   const Queue::Task task = [&](Encoder& encoder) {

@@ -50,9 +50,10 @@ struct PackageOrder {
 PackageOrder write_package(Device& device, const Graph& graph, const std::string& path);
 
 // Loads a package as an app would and runs it, for the self-test. Nothing can check that the views, which are
-// in the device's memory, match its signature.
-void run_package(Device& device, const std::string& path, std::span<const TensorData> inputs,
-                 std::span<const TensorData> outputs);
+// in the device's memory and which no other work uses, match its signature. Returns the seconds of each run:
+// a bare loop that encodes, commits and waits.
+std::vector<double> run_package(Device& device, const std::string& path, std::span<const TensorData> inputs,
+                                std::span<const TensorData> outputs, int runs);
 
 // Frees what the device keeps for reuse.
 void trim(Device& device);

@@ -1,5 +1,7 @@
 #include "metal/objects/interop.h"
 
+#include <chrono>
+
 #include <objc/runtime.h>
 
 #include <algorithm>
@@ -189,23 +191,37 @@ PackageOrder write_package(Device& device, const Graph& graph, const std::string
   });
 }
 
-void run_package(Device& device, const std::string& path, std::span<const TensorData> inputs,
-                 std::span<const TensorData> outputs) {
-  const Queue::Task task = [&](Encoder& encoder) {
+std::vector<double> run_package(Device& device, const std::string& path, std::span<const TensorData> inputs,
+                                std::span<const TensorData> outputs, int runs) {
+  return guarded([&] {
     MPSGraphExecutable* executable =
         made([[MPSGraphExecutable alloc] initWithMPSGraphPackageAtURL:package_url(path)
                                                 compilationDescriptor:compilation_descriptor()],
              "an executable for the package");
     NSArray<MPSGraphTensorData*>* fed = bind_all(inputs);
     NSArray<MPSGraphTensorData*>* results = bind_all(outputs);
-    encoder.will_use(inputs, outputs);
-    encoder.keep(@[ executable, fed, results ]);
-    [executable encodeToCommandBuffer:encoder.commands()
-                          inputsArray:fed
-                         resultsArray:results
-                  executionDescriptor:encoder.execution_descriptor()];
-  };
-  static_cast<MetalDevice&>(device).queue().submit({&task, 1})->wait();
+    id<MTLCommandQueue> queue = static_cast<MetalDevice&>(device).queue().object();
+    std::vector<double> seconds;
+    while (std::ssize(seconds) < runs) {
+      const auto start = std::chrono::steady_clock::now();
+      guarded([&] {
+        MPSCommandBuffer* commands =
+            made([MPSCommandBuffer commandBufferFromCommandQueue:queue], "a command buffer");
+        [executable encodeToCommandBuffer:commands
+                              inputsArray:fed
+                             resultsArray:results
+                      executionDescriptor:nil];
+        id<MTLCommandBuffer> last = commands.rootCommandBuffer;
+        [commands commit];
+        [last waitUntilCompleted];
+        if (last.error)
+          fail(ErrorKind::Device,
+               "a Metal command buffer failed: ", to_text(last.error.localizedDescription));
+      });
+      seconds.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    }
+    return seconds;
+  });
 }
 
 void trim(Device& device) { static_cast<MetalDevice&>(device).trim(); }

@@ -29,6 +29,9 @@ MPSGraphTensorData* to_tensor_data(MPSNDArray* array);
 MPSGraphTensorData* to_tensor_data(const TensorData& view);
 NSArray<MPSGraphTensorData*>* bind_all(std::span<const TensorData> views);
 
+// Makes a dense matrix of bytes bind as the codes that it holds.
+std::shared_ptr<NativeView> make_code_view(const TensorData& bytes, std::string_view format);
+
 // The initialiser with or without `rank:`.
 MPSGraphTensorData* to_tensor_data(MPSMatrix* matrix, std::optional<size_t> rank);
 MPSGraphTensorData* to_tensor_data(MPSVector* vector, std::optional<size_t> rank);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ir/block_formats.h"
 #include "metal/objects/buffers.h"
 #include "metal/workarounds/workarounds.h"
 
@@ -28,14 +29,21 @@ Ints element_strides(const TensorData& view) {
   return strides;
 }
 
-MPSNDArray* packed_array(const TensorData& view, const Shape& shape) {
-  MPSNDArrayDescriptor* descriptor = [MPSNDArrayDescriptor descriptorWithDataType:to_mps(view.dtype)
-                                                                            shape:to_mps(shape)];
+MPSNDArray* packed_array(const TensorData& view, const Shape& shape, MPSDataType type) {
+  MPSNDArrayDescriptor* descriptor = [MPSNDArrayDescriptor descriptorWithDataType:type shape:to_mps(shape)];
   descriptor.preferPackedRows = YES;  // or MPS would choose a row pitch of its own
   return made([[MPSNDArray alloc] initWithBuffer:buffer_of(view).object()
                                           offset:offset_in_object(view)
                                       descriptor:descriptor],
               "an MPSNDArray");
+}
+
+MPSGraphTensorData* packed_data(const TensorData& view, const Shape& shape, MPSDataType type) {
+  if (offset_in_object(view) != 0) return to_tensor_data(packed_array(view, shape, type));
+  return made([[MPSGraphTensorData alloc] initWithMTLBuffer:buffer_of(view).object()
+                                                      shape:to_mps(shape)
+                                                   dataType:type],
+              kTensorData);
 }
 
 // Axis i of the array is axis `axes[i]` of the result.
@@ -71,7 +79,7 @@ MPSNDArray* strided_array(const TensorData& view) {
     extended.push_back(1);
     falling.push_back(1);
   }
-  MPSNDArray* storage = packed_array(view, {span_of(view)});
+  MPSNDArray* storage = packed_array(view, {span_of(view)}, to_mps(view.dtype));
   MPSNDArray* array = made([storage arrayViewWithShape:to_numbers(extended) strides:to_numbers(falling)],
                            "a strided MPSNDArray");
   if (extended != shape) {
@@ -162,7 +170,7 @@ bool is_expressible(const TensorData& view) {
 }
 
 MPSNDArray* to_array(const TensorData& view) {
-  return view.is_dense() ? packed_array(view, view.shape) : strided_array(view);
+  return view.is_dense() ? packed_array(view, view.shape, to_mps(view.dtype)) : strided_array(view);
 }
 
 MPSGraphTensorData* to_tensor_data(MPSNDArray* array) {
@@ -173,11 +181,12 @@ MPSGraphTensorData* to_tensor_data(const TensorData& view) {
   if (const auto* own = dynamic_cast<const MetalView*>(view.native.get()); own && own->aliases()) {
     return own->data();
   }
-  if (!view.is_dense() || offset_in_object(view) != 0) return to_tensor_data(to_array(view));
-  return made([[MPSGraphTensorData alloc] initWithMTLBuffer:buffer_of(view).object()
-                                                      shape:to_mps(view.shape)
-                                                   dataType:to_mps(view.dtype)],
-              kTensorData);
+  return view.is_dense() ? packed_data(view, view.shape, to_mps(view.dtype)) : to_tensor_data(to_array(view));
+}
+
+std::shared_ptr<NativeView> make_code_view(const TensorData& bytes, std::string_view format) {
+  const Shape shape{bytes.shape[0], block_format(format).elements_in(bytes.shape[1])};
+  return std::make_shared<MetalView>(packed_data(bytes, shape, code_type(format)), true);
 }
 
 NSArray<MPSGraphTensorData*>* bind_all(std::span<const TensorData> views) {

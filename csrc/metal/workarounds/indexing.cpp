@@ -1,8 +1,19 @@
 // Gather, scatter, slices at computed offsets, and padding.
+#include <unistd.h>
+
+#include <numeric>
+
 #include "metal/workarounds/rules.h"
+#include "metal/workarounds/workarounds.h"
 
 namespace mg::metal {
 namespace {
+
+// A smaller table is copied once, which costs less than a second gather on every run.
+constexpr int64_t kMinSplitTableBytes = int64_t{1} << 20;
+
+// So many selects are still one pass over the table.
+constexpr int64_t kMaxSelectedRows = 8;
 
 ValueId start_on(Rewriter& r, ValueId starts, size_t axis) {
   return r.slice(starts, 0, static_cast<int64_t>(axis), static_cast<int64_t>(axis) + 1);
@@ -26,6 +37,24 @@ ValueId scan_runs(Rewriter& r, Op op, ValueId rows, ValueId indices) {
     rows = r.concat({r.slice(rows, 0, 0, reach), combined}, 0);
   }
   return rows;
+}
+
+// A fed table, such as a cache, may lie at an offset. Unlike a scatter, selects read it there.
+ValueId select_few_rows(Rewriter& r, const Node& scatter) {
+  ValueId x = scatter.operands[0];
+  const ValueId source = ViewChain(r.graph, x).source;
+  const int64_t count = r.shape(scatter.operands[1])[0];
+  if (scatter.attrs.text(Attr::Mode) != "set" || count > kMaxSelectedRows || r.graph.producer(source) ||
+      r.graph.constant(source)) {
+    return kNoValue;
+  }
+  const ValueId places = r.positions(DType::Int32, r.shape(x)[0], 0, r.graph.rank(x));
+  const ValueId indices = r.cast(scatter.operands[1], DType::Int32);
+  for (int64_t i = 0; i < count; ++i) {
+    x = r.select(r.add(Op::Equal, {places, r.slice(indices, 0, i, i + 1)}),
+                 r.slice(scatter.operands[2], 0, i, i + 1), x);
+  }
+  return x;
 }
 
 // Gather and scatter get bool and uint8 as int8, as shipping code gives them.
@@ -79,6 +108,7 @@ ValueId select_updated_slice(Rewriter& r, const Node& node) {
 // index and combined beforehand, and each row is set at most once.
 ValueId combine_before_scatter(Rewriter& r, const Node& node) {
   if (node.op != Op::Scatter) return kNoValue;
+  if (const ValueId selected = select_few_rows(r, node); selected != kNoValue) return selected;
   const std::string& mode = node.attrs.text(Attr::Mode);
   const DType dtype = r.dtype(node.result());
   if (mode == "set" && itemsize(dtype) < 8) return kNoValue;
@@ -105,6 +135,39 @@ ValueId combine_before_scatter(Rewriter& r, const Node& node) {
   const ValueId scattered =
       r.add(Op::Scatter, {r.pad_axis(x, 0, 0, 1, 0), targets, rows}, {{Attr::Mode, std::string("set")}});
   return r.reshape(r.slice(scattered, 0, 0, shape[1]), r.shape(node.result()));
+}
+
+// A table must start its buffer, and a buffer over a mapped file starts on a page. So the rows before the
+// table's first page boundary become a small table of their own, and the rest are gathered in pieces that
+// divide both a row and the distance from that boundary to the next row.
+ValueId gather_from_whole_pages(Rewriter& r, const Node& node) {
+  const TensorData* table = node.op == Op::Gather ? r.graph.constant(node.operands[0]) : nullptr;
+  if (!table || node.attrs.integer(Attr::Axis) != 0 || table->nbytes() < kMinSplitTableBytes) return kNoValue;
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  const auto address = static_cast<int64_t>(reinterpret_cast<uintptr_t>(table->address()));
+  const int64_t lead = (page - address % page) % page;
+  const int64_t row_bytes = table->nbytes() / table->shape[0];
+  const int64_t early_rows = (lead + row_bytes - 1) / row_bytes;
+  const int64_t piece = std::gcd(lead, row_bytes);
+  if (lead == 0 || piece % kWeightAlignment != 0 || early_rows == table->shape[0]) return kNoValue;
+
+  const int64_t count = element_count(r.shape(node.operands[1]));
+  const int64_t item = itemsize(table->dtype);
+  const auto part = [&](int64_t begin, int64_t end, int64_t width) {
+    return r.graph.add_constant(TensorData::dense(
+        table->buffer, table->dtype, {(end - begin) / width, width / item}, table->offset + begin));
+  };
+  const ValueId rows = r.reshape(node.operands[1], {count, 1});
+  const ValueId early =
+      r.gather(part(0, early_rows * row_bytes, row_bytes), r.with(Op::Minimum, rows, early_rows - 1));
+  const ValueId starts = r.with(Op::Multiply, r.with(Op::Maximum, rows, early_rows), row_bytes / piece);
+  const ValueId places = r.add(Op::Add, {r.with(Op::Subtract, starts, lead / piece),
+                                         r.positions(DType::Int64, row_bytes / piece, 1, 2)});
+  const ValueId late = r.gather(part(lead, table->nbytes(), piece), places);
+  const Shape flat{count, row_bytes / item};
+  return r.reshape(
+      r.select(r.with(Op::Less, rows, early_rows), r.reshape(early, flat), r.reshape(late, flat)),
+      r.shape(node.result()));
 }
 
 // Leaves a vector of indices, and a last axis that is not the indexed one, along which the lowering can split

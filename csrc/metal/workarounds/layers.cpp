@@ -18,8 +18,6 @@ constexpr double kFusionBreaker = 1e-20;
 constexpr int64_t kMaxMaskedBatch = 9;
 // Queries are taken in tiles whose scores stay this small, far inside the limit on any one tensor.
 constexpr int64_t kMaxScores = int64_t{1} << 28;
-// A float32 sum of this many products of two 8-bit magnitudes is exact.
-constexpr int64_t kExactProducts = 256;
 
 ValueId optional_operand(const Node& node, size_t index) {
   return index < node.operands.size() ? node.operands[index] : kNoValue;
@@ -79,14 +77,15 @@ bool comes_from_softmax(const Graph& graph, ValueId x) {
 
 }  // namespace
 
-// MPSGraph's attention and normalisation are the textbook formulas.
+// MPSGraph's attention and normalisation are the textbook formulas. The lowering conditions the rows of a
+// norm.
 ValueId add_safeguards(Graph& graph, const Node& node) {
   if (node.op != Op::LayerNorm && node.op != Op::Attention) return kNoValue;
   ops::Tensors operands;
   for (const ValueId operand : node.operands) operands.push_back({&graph, operand});
   const DType dtype = operands[0].dtype();
   if (node.op == Op::LayerNorm) {
-    operands = {ops::conditioned_rows(operands[0], true), ops::widen(operands[1]), ops::widen(operands[2])};
+    for (ops::Tensor& operand : operands) operand = ops::widen(operand);
     return ops::astype(ops::emit(Op::LayerNorm, operands, node.attrs), dtype).id;
   }
   const std::optional<ops::Tensor> mask = ops::whole_mask(operands, node.attrs);
@@ -152,21 +151,6 @@ ValueId expand_linear(Rewriter& r, const Node& node) {
       r.add(Op::MatMul, {rows, node.attrs.flag(Attr::Transposed) ? r.swap_last_axes(weight) : weight});
   if (const ValueId bias = node.operand("bias"); bias != kNoValue) result = r.add(Op::Add, {result, bias});
   return r.reshape(result, shape);
-}
-
-// MPSGraph aborts on an integer matrix product, but short float32 ones are exact.
-ValueId expand_integer_linear(Rewriter& r, const Node& node) {
-  if (node.op != Op::IntegerLinear) return kNoValue;
-  const auto centred = [&](ValueId x, ValueId zero_point) {
-    return r.add(Op::Subtract, {r.cast(x, DType::Float32), r.cast(zero_point, DType::Float32)});
-  };
-  const Shape shape = as_rows(r.shape(node.operands[0]));
-  const ValueId rows = centred(r.reshape(node.operands[0], shape), node.operands[2]);
-  const ValueId sum = r.sum_tiles(shape[1], kExactProducts, [&](int64_t begin, int64_t end) {
-    const ValueId weight = centred(r.slice(node.operands[1], 0, begin, end), node.operands[3]);
-    return r.cast(r.add(Op::MatMul, {r.slice(rows, 1, begin, end), weight}), DType::Int32);
-  });
-  return r.reshape(sum, r.shape(node.result()));
 }
 
 }  // namespace mg::metal

@@ -1,4 +1,4 @@
-// Packed weights inside a segment, which expands them on every run.
+// Packed weights that a segment expands on every run, since they cannot go straight into a product.
 #include <array>
 #include <cmath>
 
@@ -12,8 +12,6 @@
 namespace mg::metal {
 namespace {
 
-// MPSGraph is not known to take other blocks than multiples of this.
-constexpr int64_t kBlockMultiple = 16;
 constexpr int64_t kMaxExpandedRows = 32768;
 
 bool holds_only_bytes(const TensorData* constant) {
@@ -41,22 +39,27 @@ ValueId dequantize(Rewriter& r, ValueIds operands, const std::string& format, in
 }
 
 // Each tile of output features is cut from the packed rows, so a large weight is never whole once expanded.
-ValueId expand_in_tiles(Rewriter& r, const Node& node) {
+ValueId tile_weight(Rewriter& r, const Node& node) {
   if (node.op != Op::BlockLinear) return kNoValue;
-  const std::string& format = node.attrs.text(Attr::Format);
-  const ValueId x = node.operand("x");
-  const ValueId bias = node.operand("bias");
   const Shape shape = r.shape(node.result());
   return r.concat_tiles(shape.size() - 1, shape.back(), kMaxExpandedRows, [&](int64_t begin, int64_t end) {
-    const auto tile = [&](ValueId all) { return r.graph.rank(all) == 0 ? all : r.slice(all, 0, begin, end); };
-    const ValueId weight = dequantize(r,
-                                      {tile(node.operand("data")), tile(node.operand("scales")),
-                                       tile(node.operand("zero_points")), tile(node.operand("biases"))},
-                                      format, node.attrs.integer(Attr::BlockSize), r.dtype(x));
-    ValueIds operands{x, r.slice(weight, 1, 0, r.shape(x).back())};
-    if (bias != kNoValue) operands.push_back(tile(bias));
-    return r.add(Op::Linear, operands, {{Attr::Transposed, true}});
+    ValueIds operands = node.operands;
+    for (size_t i = 1; i < operands.size(); ++i) {
+      if (r.graph.rank(operands[i]) > 0) operands[i] = r.slice(operands[i], 0, begin, end);
+    }
+    return r.add(node.op, operands, node.attrs);
   });
+}
+
+ValueId expand_weight(Rewriter& r, const Node& node) {
+  if (node.op != Op::BlockLinear || multiplies_codes(r, node)) return kNoValue;
+  const ValueId x = node.operand("x");
+  const ValueId weight =
+      dequantize(r, {node.operands.begin() + 1, node.operands.begin() + 5}, node.attrs.text(Attr::Format),
+                 node.attrs.integer(Attr::BlockSize), r.dtype(x));
+  ValueIds operands{x, r.slice(weight, 1, 0, r.shape(x).back())};
+  if (const ValueId bias = node.operand("bias"); bias != kNoValue) operands.push_back(bias);
+  return r.add(Op::Linear, operands, {{Attr::Transposed, true}});
 }
 
 ValueId decode_with_primitives(Rewriter& r, const Node& node) {
@@ -72,13 +75,15 @@ ValueId unpack_nibbles(Rewriter& r, ValueId packed) {
 
 }  // namespace
 
-Graph expand_packed_weights(Graph graph) {
+Graph expand_packed_weights(Graph graph, const System& system) {
   const auto is_packed = [](const Node& node) {
     return node.op == Op::Dequantize || node.op == Op::BlockLinear;
   };
   if (std::none_of(graph.nodes().begin(), graph.nodes().end(), is_packed)) return graph;
-  static constexpr std::array kRules = {expand_in_tiles, decode_with_primitives};
-  const Rule rule = [](Graph& target, const Node& node) { return Rewriter(target, kRules).apply(node); };
+  static constexpr std::array kRules = {tile_weight, expand_weight, decode_with_primitives};
+  const Rule rule = [&](Graph& target, const Node& node) {
+    return Rewriter(target, kRules, &system).apply(node);
+  };
   return simplify(rewrite(graph, rule), Folding::Small);
 }
 

@@ -49,6 +49,21 @@ ProbeCase leading_mask() {
           }};
 }
 
+// The order of the nibbles, a zero point for the whole tensor, and the product that they may be fused with.
+ProbeCase nibbles() {
+  return {{sample_values(DType::Float32, {16, 128}, 0), sample_values(DType::UInt8, {32, 64}, 1),
+           sample_values(DType::Float32, {32, 4}, 2)},
+          [](Graph& graph, const ValueIds& x) {
+            const ValueId weight = graph.add(
+                Op::Dequantize,
+                {x[1], x[2], graph.add_scalar(DType::Int32, 8), graph.add_scalar(DType::Float32, 0)},
+                {{Attr::Format, std::string("u4")},
+                 {Attr::BlockSize, int64_t{32}},
+                 {Attr::DType, DType::Float32}});
+            return graph.add(Op::MatMul, {x[0], Rewriter(graph, {}).swap_last_axes(weight)});
+          }};
+}
+
 // Two functions of values that are evenly spread on both sides of 0.
 ProbeCase both(Op first, Op second, double step) {
   return {{tabulate(DType::Float32, {kCount},
@@ -80,6 +95,8 @@ ProbeCase probe_case(Assumption assumption) {
       return wide_sort_keys();
     case Assumption::LeadingMask:
       return leading_mask();
+    case Assumption::Nibbles:
+      return nibbles();
     case Assumption::LargeAngles:
       return both(Op::Sin, Op::Cos, 255.9);  // up to 2^17, as in the rotary embedding of a long context
     default:

@@ -8,13 +8,13 @@ namespace {
 
 bool is_extreme(Op op) { return op == Op::ReduceMin || op == Op::ReduceMax; }
 
-bool is_reduction(Op op) {
-  return is_extreme(op) || op == Op::ReduceSum || op == Op::ReduceProd || op == Op::ReduceMean;
-}
-
 bool is_cumulative(Op op) { return op == Op::CumulativeSum || op == Op::CumulativeProd; }
 
 }  // namespace
+
+bool is_reduction(Op op) {
+  return is_extreme(op) || op == Op::ReduceSum || op == Op::ReduceProd || op == Op::ReduceMean;
+}
 
 // Only float32, int32 and int64 accumulate dependably.
 ValueId widen_reduction(Rewriter& r, const Node& node) {

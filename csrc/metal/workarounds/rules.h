@@ -11,11 +11,29 @@ ValueId add_safeguards(Graph& graph, const Node& node);
 ValueId keep_softmax_unfused(Rewriter& r, const Node& node);
 ValueId expand_attention(Rewriter& r, const Node& node);
 ValueId expand_linear(Rewriter& r, const Node& node);
+
+// merged_products.cpp
+Graph merge_products(const Graph& graph);
+
+// integer_products.cpp
+// For the cast of a layer's sums, and so runs before the layer is expanded.
+ValueId keep_integer_sums_float(Rewriter& r, const Node& node);
 ValueId expand_integer_linear(Rewriter& r, const Node& node);
 
+// coded_products.cpp
+bool multiplies_codes(Rewriter& r, const Node& node);
+ValueId dequantize_into_product(Rewriter& r, const Node& node);
+
+// channels_last.cpp
+// Runs before the workarounds that pack views, since it adds some.
+Graph keep_channels_last(Graph graph);
+
+// flat_rows.cpp
+Graph keep_rows_flat(const Graph& graph);
+
 // packed_weights.cpp
-// Runs first. Of the ops on packed weights, it leaves only each `dequantize` that suits MPSGraph's.
-Graph expand_packed_weights(Graph graph);
+// Of the ops on packed weights, this leaves only those that suit MPSGraph's dequantisation.
+Graph expand_packed_weights(Graph graph, const System& system);
 ValueId dequantize_whole_bytes(Rewriter& r, const Node& node);
 
 // windows.cpp
@@ -45,10 +63,12 @@ ValueId sort_by_unique_keys(Rewriter& r, const Node& node);
 ValueId gather_dynamic_slice(Rewriter& r, const Node& node);
 ValueId select_updated_slice(Rewriter& r, const Node& node);
 ValueId combine_before_scatter(Rewriter& r, const Node& node);
+ValueId gather_from_whole_pages(Rewriter& r, const Node& node);
 ValueId flatten_indexing(Rewriter& r, const Node& node);
 ValueId pad_by_concat(Rewriter& r, const Node& node);
 
 // reductions.cpp
+bool is_reduction(Op op);
 ValueId widen_reduction(Rewriter& r, const Node& node);
 ValueId merge_reduced_axes(Rewriter& r, const Node& node);
 ValueId merge_other_axes(Rewriter& r, const Node& node);
@@ -62,6 +82,8 @@ ValueId compare_for_sign(Rewriter& r, const Node& node);
 ValueId reduce_angle(Rewriter& r, const Node& node);
 ValueId round_from_nearest(Rewriter& r, const Node& node);
 
+// MPSGraph's dequantisation is not known to take other blocks than multiples of this.
+inline constexpr int64_t kBlockMultiple = 16;
 // Convolutions go wrong when the output has more channels, or a spatial axis more elements.
 inline constexpr int64_t kMaxConvolutionExtent = 65536;
 // Convolutions, and matrix products with a bias, count their batch in 16 bits.

@@ -13,7 +13,7 @@ enum class Fault : uint8_t {
 };
 
 // What public evidence leaves open, and a small graph can settle without the risk of an abort.
-enum class Assumption : uint8_t { SelectCopies, WideSortKeys, LeadingMask, LargeAngles, Rounding };
+enum class Assumption : uint8_t { SelectCopies, WideSortKeys, LeadingMask, LargeAngles, Rounding, Nibbles };
 
 // What is not known is 0, and counts as the worst case. So `System{}` has every fault, and trusts no
 // assumption.

@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "metal/workarounds/rules.h"
+#include "metal/workarounds/workarounds.h"
 
 namespace mg::metal {
 namespace {
@@ -309,9 +310,13 @@ ValueId tile_convolution(Rewriter& r, const Node& node) {
 // image after the first when there were gaps between them.
 ValueId pack_convolution(Rewriter& r, const Node& node) {
   if (node.op != Op::Conv && node.op != Op::ConvTranspose) return kNoValue;
-  const ValueId x = node.operands[0];
-  const ValueIds operands{r.shape(x)[0] > 1 ? r.pack(x, {Op::Slice, Op::Broadcast}) : x,
-                          r.pack(node.operands[1], {Op::Slice, Op::Transpose, Op::Broadcast})};
+  ValueId x = node.operands[0];
+  const ValueId channels_last = before_channels_first(r.graph, x);
+  const ValueId images = channels_last == kNoValue ? x : channels_last;
+  if (const ValueId packed = r.shape(x)[0] > 1 ? r.pack(images, {Op::Slice, Op::Broadcast}) : images;
+      packed != images)
+    x = channels_last == kNoValue ? packed : r.transpose(packed, kToChannelsFirst);
+  const ValueIds operands{x, r.pack(node.operands[1], {Op::Slice, Op::Transpose, Op::Broadcast})};
   return operands == node.operands ? kNoValue : r.add(node.op, operands, node.attrs);
 }
 

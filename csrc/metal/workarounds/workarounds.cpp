@@ -15,18 +15,22 @@ struct Remedy {
   Workaround workaround;
 };
 
-// Each may rely on those after it.
-constexpr std::array kRemedies = {
+// Each may rely on those after it. The first list leaves the layers as MPSGraph's ops, and the second fits
+// their operands.
+constexpr std::array kLayerRemedies = {
     Remedy{Fault::FusedAttention, keep_softmax_unfused},
     Remedy{Fault::FusedAttention, expand_attention},
     Remedy{Fault::ProductRank, expand_linear},
     Remedy{Fault::Dequantization, dequantize_whole_bytes},
+    Remedy{Fault::Dequantization, dequantize_into_product},
     Remedy{Fault::IntegerProduct, expand_integer_linear},
     Remedy{Fault::Pooling, pool_in_two_dimensions},
     Remedy{Fault::ConvolutionForms, lift_convolution},
     Remedy{Fault::ConvolutionForms, pad_after_transposed_convolution},
     Remedy{Fault::ConvolutionForms, spread_transposed_convolution},
     Remedy{Fault::LargeConvolution, tile_convolution},
+};
+constexpr std::array kOperandRemedies = {
     Remedy{Fault::StridedOperand, pack_convolution},
     Remedy{Fault::ProductRank, flatten_matmul},
     Remedy{Fault::IntegerProduct, multiply_integer_matrices},
@@ -38,6 +42,7 @@ constexpr std::array kRemedies = {
     Remedy{Fault::ComputedSlice, gather_dynamic_slice},
     Remedy{Fault::ComputedSlice, select_updated_slice},
     Remedy{Fault::IndexedIntegers, combine_before_scatter},
+    Remedy{Fault::IndexedAtOffset, gather_from_whole_pages},
     Remedy{Fault::IndexedIntegers, flatten_indexing},
     Remedy{Fault::KernelRank, pad_by_concat},
     Remedy{Fault::KernelRank, widen_reduction},
@@ -103,6 +108,21 @@ bool follows_strides(const Node& node) {
   return info(node.op).kind == OpKind::Elementwise || node.attrs.find(Attr::KeepDims) != nullptr;
 }
 
+ValueId prepare(Graph& graph, const Node& node) {
+  Rewriter r(graph, {});
+  const ValueId sums = keep_integer_sums_float(r, node);
+  return sums != kNoValue ? sums : add_safeguards(graph, node);
+}
+
+Graph apply_remedies(const Graph& graph, std::span<const Remedy> remedies, const System& system) {
+  std::vector<Workaround> needed;
+  for (const auto& [fault, workaround] : remedies) {
+    if (system.has(fault)) needed.push_back(workaround);
+  }
+  return rewrite(
+      graph, [&](Graph& target, const Node& node) { return Rewriter(target, needed, &system).apply(node); });
+}
+
 // Nothing promises that MPSGraph writes a result that is only a view of a feed, a constant or another result.
 void compute_each_output(Graph& graph) {
   std::vector<NamedValue> outputs = graph.outputs();
@@ -150,13 +170,9 @@ bool has_fused(const Graph& graph, const Node& node) {
 }
 
 Graph apply_workarounds(const Graph& graph, const System& system) {
-  std::vector<Workaround> needed;
-  for (const auto& [fault, workaround] : kRemedies) {
-    if (system.has(fault)) needed.push_back(workaround);
-  }
-  Graph result =
-      rewrite(expand_packed_weights(rewrite(graph, add_safeguards)),
-              [&](Graph& target, const Node& node) { return Rewriter(target, needed, &system).apply(node); });
+  Graph result = expand_packed_weights(rewrite(merge_products(graph), prepare), system);
+  result = keep_channels_last(apply_remedies(result, kLayerRemedies, system));
+  result = keep_rows_flat(apply_remedies(result, kOperandRemedies, system));
   if (system.has(Fault::FlattenedOperand)) result = flatten_ahead_of_products(result);
   compute_each_output(result);
   for (const Node& node : result.nodes()) {
@@ -170,8 +186,9 @@ Graph apply_workarounds(const Graph& graph, const System& system) {
 std::vector<bool> needs_byte_zero(const Graph& graph) {
   std::vector<bool> needs(graph.value_count());
   for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
-    if (node->op == Op::Gather) {
+    if (node->op == Op::Gather || node->op == Op::Scatter) {
       needs[node->operands[0]] = true;
+      if (node->op == Op::Scatter) needs[node->operands[2]] = true;
       // The lowering casts wider indices, which makes a new tensor.
       if (graph.dtype(node->operands[1]) == DType::Int32) needs[node->operands[1]] = true;
     } else if (needs[node->result()] && is_view(graph, *node)) {
@@ -179,6 +196,18 @@ std::vector<bool> needs_byte_zero(const Graph& graph) {
     }
   }
   return needs;
+}
+
+bool has_typed_codes(const Node& node) {
+  return node.op == Op::Dequantize && node.attrs.text(Attr::Format) != "u8";
+}
+
+std::vector<std::string_view> code_formats(const Graph& graph) {
+  std::vector<std::string_view> formats(graph.value_count());
+  for (const Node& node : graph.nodes()) {
+    if (has_typed_codes(node)) formats[node.operands[0]] = node.attrs.text(Attr::Format);
+  }
+  return formats;
 }
 
 std::vector<bool> tolerates_strides(const Graph& graph) {

@@ -2,12 +2,16 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "ir/graph.h"
 #include "metal/workarounds/system.h"
 
 namespace mg::metal {
+
+// Weights on a coarser boundary than their element size are bound where they lie; MPS's kernels favour it.
+inline constexpr int64_t kWeightAlignment = 16;
 
 // Whether one MPSNDArray may be this large.
 bool fits_array(int64_t count, DType dtype);
@@ -21,8 +25,22 @@ bool has_fused(const Graph& graph, const Node& node);
 // too large.
 Graph apply_workarounds(const Graph& graph, const System& system);
 
-// For each value, whether it reaches a gather as it is, and so must start its buffer.
+// For each value, whether it reaches a gather or a scatter as it is, and so must start its buffer.
 std::vector<bool> needs_byte_zero(const Graph& graph);
+
+// Whether the node dequantises `u4`, `i4` or `i8`. Its bytes are then a weight that nothing else uses, and
+// MPSGraph takes that as a tensor of codes.
+bool has_typed_codes(const Node& node);
+// For each value, the format of such codes, or nothing.
+std::vector<std::string_view> code_formats(const Graph& graph);
+
+// Transpositions between NCHW and NHWC.
+inline const Ints kToChannelsLast{0, 2, 3, 1};
+inline const Ints kToChannelsFirst{0, 3, 1, 2};
+// Whether the node is a convolution that MPSGraph runs on NHWC.
+bool wants_channels_last(const Graph& graph, const Node& node);
+// The NHWC value that x is a transposition of, or `kNoValue`.
+ValueId before_channels_first(const Graph& graph, ValueId x);
 
 // For each value, whether it may be bound as a strided view. Matrix products and convolutions are known to
 // misread one, and only elementwise kernels and reductions are known not to.

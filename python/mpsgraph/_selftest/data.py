@@ -119,7 +119,7 @@ def _mapped_weight(device: mg.Device) -> None:
 
 
 def _mapped_table(device: mg.Device) -> None:
-    table, ids = noise((128, 96)), np.array([[127, 0, 5]])
+    table, ids = noise((3000, 96)), np.array([[2999, 0, 5, 127]])
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.mpsg")
         trace(lambda ids: mg.nn.embedding(ids, table), [ids]).save(path)
@@ -128,7 +128,7 @@ def _mapped_table(device: mg.Device) -> None:
 
 
 def _scatter_at_offset(device: mg.Device) -> None:
-    table, places, rows = noise((9, 5)), np.array([6, 1]), noise((3, 5), seed=1)
+    table, places, rows = noise((30, 5)), 2 * np.arange(12), noise((13, 5), seed=1)
     graph = trace(lambda *x: 2 * _ops.primitive("scatter", x, mode="set"), [table[1:], places, rows[1:]])
     feeds: dict[str, Any] = {"x0": _placed(table, device)[1:], "x1": places, "x2": _placed(rows, device)[1:]}
     table[1:][places] = rows[1:]

@@ -227,11 +227,18 @@ def _flattened(shape: tuple[int, ...], dtype: Any) -> Case:
     return _use("linear", noise(shape, dtype), constants=[weight], transposed=True)
 
 
+def _fed_codes(format: str, zero_point: int) -> Case:
+    data, scales = noise((96, 64 * int(format[1])), np.uint8), noise((96, 16), np.float16, 1) / 512
+    parts = [data, scales, np.float32(zero_point), np.float32(0)]
+    return _use("block_linear", noise((40, 512), np.float16), constants=parts, format=format, block_size=32)
+
+
 def size_cases() -> dict[str, Case]:
     sliding: dict[str, Any] = {"strides": [1], "dilations": [1], "pads": [1, 1], "groups": 1}
     volume = noise((1, 1, 2, 256, 256))
     frames, basis = noise((4, 2, 9)), noise((2, 3, 512), seed=1)
     angles = noise(1000) * 2**17  # as in the rotary embedding of a long context
+    logits = noise((2, 70000)).round(4)  # with ties
     brain_rows, brain_weight = (
         noise((3, 128), ml_dtypes.bfloat16),
         noise((96, 128), ml_dtypes.bfloat16, 1) / 8,
@@ -248,6 +255,12 @@ def size_cases() -> dict[str, Case]:
         "size/matmul_batch": _use("matmul", noise((66000, 1, 2)), noise((66000, 2, 2), seed=1)),
         "size/padded_volume": _use("pad", volume, constants=[np.float32(0), [0, 0, 2] + [0] * 7]),
         "size/long_sort": _use("top_k_indices", noise(70000), constants=[[70000]], axis=0, largest=True),
+        "size/top_5": _use("top_k_indices", logits, constants=[[5]], axis=1, largest=True),
+        "size/top_40": _use("top_k_indices", logits, constants=[[40]], axis=1, largest=True),
+        "size/fed_codes/i4": _fed_codes("i4", 0),
+        "size/fed_codes/u4": _fed_codes("u4", 8),
+        "size/fed_codes/i8": _fed_codes("i8", 0),
+        "size/fed_codes/u8": _fed_codes("u8", 128),
         "size/fed_weight": _use("linear", noise((3, 128)), constants=[noise((128, 96))], transposed=False),
         "size/fed_weight_transposed": _use("linear", brain_rows, constants=[brain_weight], transposed=True),
         "size/flattened/unit_axes": _flattened((2, 1, 2, 1, 2), np.float32),

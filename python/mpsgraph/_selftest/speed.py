@@ -8,6 +8,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,7 @@ def _median_run(exe: mg.Executable, feeds: dict[str, Array]) -> float:
     return statistics.median(_milliseconds(lambda: exe.run(feeds)) for _ in range(_RUNS))
 
 
-def _package_time(exe: mg.Executable, feeds: dict[str, Array]) -> float:
+def _package_times(exe: mg.Executable, feeds: dict[str, Array]) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.mpsgraphpackage")
         signature = mg.metal.export_package(exe, {}, path)
@@ -43,7 +44,9 @@ def _package_time(exe: mg.Executable, feeds: dict[str, Array]) -> float:
             for entry in signature["inputs"]
         ]
         results = [mg.TensorData.zeros(e["shape"], e["dtype"], exe.device) for e in signature["outputs"]]
-        return _milliseconds(lambda: _core.metal_run_package(os.fsencode(path), inputs, results))
+        run = partial(_core.metal_run_package, os.fsencode(path), inputs, results)
+        loading = _milliseconds(run)
+        return {"bare_run_ms": 1000 * statistics.median(run(runs=1 + _RUNS)[1:]), "package_ms": loading}
 
 
 def time_model(name: str, device: mg.Device) -> dict[str, float]:
@@ -53,7 +56,7 @@ def time_model(name: str, device: mg.Device) -> dict[str, float]:
     with graph.compile(device=device) as exe, graph.compile(device="cpu") as on_cpu:
         times |= {"run_ms": _median_run(exe, feeds), "cpu_run_ms": _median_run(on_cpu, feeds)}
         if device.name == "metal":
-            times["package_ms"] = _package_time(exe, feeds)
+            times |= _package_times(exe, feeds)
     return times
 
 

@@ -102,6 +102,7 @@ struct Command {
   std::optional<std::counting_semaphore<>> _slots;
   std::mutex _mutex;
   std::deque<StandinCommandBuffer*> _committed;
+  std::vector<id<MTLResidencySet>> _residencySets;
 }
 @synthesize label = _label;
 
@@ -113,6 +114,12 @@ struct Command {
 
 - (id<MTLDevice>)device {
   return [StandinDevice shared];
+}
+
+- (void)addResidencySet:(id<MTLResidencySet>)set {
+  enter(_cmd);
+  require(set != nil && _residencySets.size() < 32, "a residency set is nil, or a queue has more than 32");
+  _residencySets.push_back(set);
 }
 
 // As Metal's does, this blocks while the queue is full of unfinished command buffers.

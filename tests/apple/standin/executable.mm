@@ -112,7 +112,7 @@ Type type_of(MPSGraphShapedType* type) { return {type.dataType, extents_of(type.
   std::map<int, Feed> feeds;
   for (size_t i = 0; i < _feeds.size(); ++i) {
     const View& view = [inputs[i] view];
-    require_type("input", i, {view.type, view.shape}, _feedTypes[i]);
+    require_type("input", i, Type::of(view), _feedTypes[i]);
     feeds[_feeds[i]] = {view, [inputs[i] isStridedView]};
     pass.reads.push_back(view.buffer);
   }

@@ -15,6 +15,7 @@ struct Type {
   MPSDataType element = MPSDataTypeInvalid;
   Extents shape;
 
+  static Type of(const View& view);
   bool operator==(const Type&) const = default;
   std::string describe() const;
 };

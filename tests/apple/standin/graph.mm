@@ -235,6 +235,19 @@ void set_result(NSInvocation* call, id object) {
   set_result(call, [self add:std::move(node)]);
 }
 
+// A node has one result, so the values and the indices are two.
+- (NSArray<MPSGraphTensor*>*)topKWithSourceTensor:(MPSGraphTensor*)source
+                                                k:(NSUInteger)k
+                                             name:(NSString*)name {
+  enter(_cmd);
+  const auto part = [&](const char* selector) {
+    Node node{.selector = selector};
+    node.arguments = object_json(source, _program.get(), node) + ',' + std::to_string(k);
+    return [self add:std::move(node)];
+  };
+  return @[ part("topKValues:k:"), part("topKIndices:k:") ];
+}
+
 - (MPSGraphExecutable*)compileWithDevice:(MPSGraphDevice*)device
                                    feeds:(MPSGraphTensorShapedTypeDictionary*)feeds
                            targetTensors:(NSArray<MPSGraphTensor*>*)targets

@@ -80,8 +80,19 @@ struct Recording {
   _staged.push_back(allocation);
 }
 
+- (void)removeAllocation:(id<MTLAllocation>)allocation {
+  enter(_cmd);
+  require(std::erase(_staged, allocation) > 0, "an allocation is not in the residency set");
+}
+
 - (void)commit {
   _residency->assign(_staged);
+}
+
+- (void)requestResidency {
+  enter(_cmd);
+  require(std::ranges::all_of(_staged, [&](id allocation) { return _residency->holds(allocation); }),
+          "residency is requested for allocations that are not committed");
 }
 @end
 

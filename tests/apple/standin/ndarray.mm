@@ -54,6 +54,10 @@ using namespace standin;
 
 - (View)appliedTo:(const View&)whole {
   View view = whole;
+  if (whole.nibbles != MPSDataTypeInvalid) {
+    require(_lengths == _whole && std::ranges::is_sorted(_order), "a view of 4-bit codes is not modelled");
+    return view;
+  }
   for (size_t i = 0; i < _order.size(); ++i) {
     view.offset += _starts[i] * whole.strides[i];
     view.shape[i] = _lengths[_order[i]];

@@ -50,6 +50,13 @@ void load_items(std::istream& file, Items& items) {
 
 }  // namespace
 
+Type Type::of(const View& view) {
+  if (view.nibbles == MPSDataTypeInvalid) return {view.type, view.shape};
+  Type type{view.nibbles, view.shape};
+  type.shape.back() *= 2;
+  return type;
+}
+
 std::string Type::describe() const {
   const char* kind = element == MPSDataTypeBool       ? "bool"
                      : element == MPSDataTypeBFloat16 ? "bfloat"
@@ -115,8 +122,8 @@ void Program::run(const std::map<int, Feed>& feeds, const std::vector<int>& targ
     const auto& [view, strided_view] = feeds.at(i);
     const int64_t offset = exchange.reserve(view.packed_size());
     view.read(Exchange::at(offset));
-    append(fed, '[' + std::to_string(i) + ',' + type_json({view.type, view.shape}) + ',' +
-                    std::to_string(offset) + ',' + (strided_view ? describe(view.strides) : "null") + ',' +
+    append(fed, '[' + std::to_string(i) + ',' + type_json(Type::of(view)) + ',' + std::to_string(offset) +
+                    ',' + (strided_view ? describe(view.strides) : "null") + ',' +
                     std::to_string(view.offset) + ']');
   }
   Extents strided;

@@ -22,6 +22,8 @@ struct View {
   Extents shape;
   Extents strides;  // in bytes
   MPSDataType type = MPSDataTypeInvalid;
+  // An array of 4-bit codes is held as its bytes, and has their type here. Only a graph can read it.
+  MPSDataType nibbles = MPSDataTypeInvalid;
 
   // Innermost rows `row_bytes` apart, or packed when that is 0; outer axes are dense stacks of rows.
   static View rows(id<MTLBuffer> buffer, int64_t offset, Extents shape, MPSDataType type,

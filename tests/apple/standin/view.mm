@@ -88,6 +88,14 @@ int64_t default_row_bytes(const Extents& shape, MPSDataType type) {
 }
 
 View View::rows(id<MTLBuffer> buffer, int64_t offset, Extents shape, MPSDataType type, int64_t row_bytes) {
+  if (type == MPSDataTypeUInt4 || type == MPSDataTypeInt4) {
+    require(!shape.empty() && shape.back() % 2 == 0,
+            "how a row of 4-bit codes ends inside a byte is unconfirmed");
+    shape.back() /= 2;
+    View bytes = rows(buffer, offset, std::move(shape), MPSDataTypeUInt8, row_bytes);
+    bytes.nibbles = type;
+    return bytes;
+  }
   check_shape(shape, type);
   const int64_t size = element_size(type);
   const int64_t row = (shape.empty() ? 1 : shape.back()) * size;

@@ -89,6 +89,8 @@ typedef void (^MTLCommandBufferHandler)(id<MTLCommandBuffer>);
 
 @protocol MTLResidencySet <NSObject>
 - (void)addAllocation:(id<MTLAllocation>)allocation;
+- (void)removeAllocation:(id<MTLAllocation>)allocation;
+- (void)requestResidency;
 - (void)commit;
 @end
 
@@ -131,6 +133,7 @@ typedef void (^MTLCommandBufferHandler)(id<MTLCommandBuffer>);
 @property(readonly) id<MTLDevice> device;
 @property(copy, nullable) NSString* label;
 - (nullable id<MTLCommandBuffer>)commandBuffer;
+- (void)addResidencySet:(id<MTLResidencySet>)residencySet;
 @end
 
 #if __MAC_OS_X_VERSION_MAX_ALLOWED >= 260000

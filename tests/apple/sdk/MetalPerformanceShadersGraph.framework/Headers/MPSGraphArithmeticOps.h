@@ -145,6 +145,13 @@ NS_ASSUME_NONNULL_BEGIN
                                      exclusive:(BOOL)exclusive
                                        reverse:(BOOL)reverse
                                           name:(nullable NSString*)name;
+- (MPSGraphTensor*)clampWithTensor:(MPSGraphTensor*)tensor
+                    minValueTensor:(MPSGraphTensor*)minValueTensor
+                    maxValueTensor:(MPSGraphTensor*)maxValueTensor
+                              name:(nullable NSString*)name;
+- (NSArray<MPSGraphTensor*>*)topKWithSourceTensor:(MPSGraphTensor*)source
+                                                k:(NSUInteger)k
+                                             name:(nullable NSString*)name;
 - (MPSGraphTensor*)argSortWithTensor:(MPSGraphTensor*)tensor
                                 axis:(NSInteger)axis
                           descending:(BOOL)descending

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from .dtypes import bits_of, is_float
-from .registry import OPS, blank, op, poison, require, same_type, widen
+from .registry import OPS, blank, op, poison, require, same_float_type, same_type, widen
 
 # The kinds of element that an op has kernels for: float, integer, bool.
 FLOAT, INTEGER, NUMBER, ANY = "f", "i", "fi", "fib"
@@ -194,3 +194,11 @@ _add_reading("sinWithTensor:", "angles_are_fast", lambda x: np.sin(_fast_angle(x
 _add_reading("cosWithTensor:", "angles_are_fast", lambda x: np.cos(_fast_angle(x)))
 _add_reading("floorWithTensor:", "floor_does_not_round", lambda x: x)
 _add_reading("ceilWithTensor:", "floor_does_not_round", lambda x: x)
+
+
+@op("clampWithTensor:minValueTensor:maxValueTensor:")
+def clamp(run, x, lowest, highest):
+    """Drops NaN. What crossed bounds give is undocumented."""
+    dtype = same_float_type(x, lowest, highest)
+    x, lowest, highest = widen(x), widen(lowest), widen(highest)
+    return np.where(lowest > highest, np.nan, np.fmin(np.fmax(x, lowest), highest)).astype(dtype)

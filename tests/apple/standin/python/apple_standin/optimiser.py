@@ -96,8 +96,8 @@ class Optimiser:
     def _check_operands(self, selector, origins):
         if selector.startswith("matrixMul") and self._run.macos >= 260000:
             require(not any(x.flattened for x in origins), "a reshape to a lower rank feeds a product")
-        if selector.startswith("gather"):
-            require(not any(x.shifted for x in origins), "gather has an operand at an offset")
+        if selector.startswith(("gather", "scatter")):
+            require(not any(x.shifted for x in origins), "a gather or scatter has an operand at an offset")
 
     def _sees_through_slices(self, operands, values):
         """Slicing a long inner axis inside the graph does not cure its product."""

@@ -35,5 +35,6 @@ PROBED = {
     "sort_rounds_keys": "argSort takes integers through float32.",
     "leading_mask_gives_nan": "Attention gives NaN for a row whose first key has a mask of -inf.",
     "angles_are_fast": "sin and cos reduce their angle with one float32 product.",
+    "high_nibble_comes_first": "The first of two 4-bit codes is the high half of their byte.",
     "floor_does_not_round": "floor and ceil return their operand.",
 }

@@ -96,3 +96,18 @@ def argsort(run, x, axis, descending):
     else:
         order = x.shape[axis] - 1 - np.argsort(np.flip(widen(x), axis), axis, kind="stable")
     return (np.flip(order, axis) if descending else order).astype(np.int32)
+
+
+@op("topKIndices:k:")
+def top_k_indices(run, x, k):
+    """Along the last axis. Apple promises nothing for ties, or for NaN, which is passed over here."""
+    _ordered_floats(x)
+    require(1 <= k <= x.shape[-1], "the last axis has fewer than k elements")
+    require(k <= 16, "shipping code asks for at most 16")
+    order = argsort(run, np.where(np.isnan(x), -np.inf, x).astype(x.dtype), -1, True)
+    return order[..., :k]
+
+
+@op("topKValues:k:")
+def top_k_values(run, x, k):
+    return np.take_along_axis(x, top_k_indices(run, x, k), -1)

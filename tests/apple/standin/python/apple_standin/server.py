@@ -9,7 +9,7 @@ import sys
 import numpy as np
 
 from . import elementwise, indexing, products, reductions, shapes, windows  # noqa: F401 (they fill OPS)
-from .dtypes import bits_of, code_of, dtype_of
+from .dtypes import bits_of, code_of, dtype_of, from_bytes
 from .optimiser import Optimiser
 from .registry import OPS, Abort, Run, blank, require
 
@@ -21,6 +21,8 @@ def apply(run, selector, *arguments):
     selector = selector.removesuffix("name:")
     try:
         require(selector in OPS, "the stand-in does not know this op")
+        has_nibbles = any(isinstance(a, np.ndarray) and bits_of(a.dtype) == 4 for a in arguments)
+        require(not has_nibbles or selector.startswith("dequantize"), "only dequantisation takes 4-bit codes")
         with np.errstate(all="ignore"):
             result = np.asarray(OPS[selector](run, *arguments))
         require(result.size > 0, f"an empty tensor of shape {result.shape}")
@@ -51,7 +53,11 @@ def _evaluate(request, memory):
     feeds, shifted = {}, []
     for index, code, shape, offset, strides, start in request["feeds"]:
         dtype = dtype_of(code)
-        feeds[index] = blank(shape, dtype) if run.probe else np.ndarray(shape, dtype, memory, offset)
+        if run.probe:
+            feeds[index] = blank(shape, dtype)
+        else:
+            size = math.prod(shape) * bits_of(dtype) // 8
+            feeds[index] = from_bytes(memory[offset : offset + size], dtype).reshape(shape)
         if strides or start:
             shifted.append(index)
         if strides:

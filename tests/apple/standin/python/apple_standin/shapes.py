@@ -127,7 +127,13 @@ def dequantize(run, x, scale, zero_point, code):
     require(is_float(dtype) and scale.dtype == dtype, "the scale must have the result's float type")
     same_type(x, zero_point)
 
+    require(scale.ndim > 0, "shipping code gives this form a scale for each block")
+    if bits_of(x.dtype) == 4 and run.other_reading("high_nibble_comes_first"):
+        x = x.reshape(-1, 2)[:, ::-1].reshape(x.shape)
+
     def spread(blocks):
+        if blocks.ndim == 0:
+            return blocks.astype(np.float32)
         require(
             blocks.ndim == x.ndim and not np.mod(x.shape, blocks.shape).any(),
             "blocks do not divide the tensor",
