@@ -320,6 +320,7 @@ NativeExecutable compile(const Graph& graph, const py::dict& outputs, int struct
   chosen.max_specializations = options["max_specializations"].cast<int64_t>();
   chosen.rounds_activations = !options["activations"].is_none();
   chosen.strict = options["strict"].cast<bool>();
+  if (!options["round_shapes"].is_none()) chosen.round_shapes = options["round_shapes"].cast<bool>();
   std::vector<NamedValue> named;
   for (const auto& [name, value] : outputs)
     named.push_back({name.cast<std::string>(), value.cast<ValueId>()});

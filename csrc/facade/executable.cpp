@@ -104,7 +104,8 @@ Executable compile(const Graph& graph, const NamedTensors& outputs, const Compil
                                           .precision = detail::Builder::lower(options.precision),
                                           .max_specializations = options.max_specializations,
                                           .strict = options.strict,
-                                          .rounds_activations = options.int8_activations};
+                                          .rounds_activations = options.int8_activations,
+                                          .round_shapes = options.round_shapes};
     const auto core =
         std::make_shared<mg::Executable>(*builder.graph(), builder.lower(outputs), core_options);
     const mg::GraphPtr snapshot = core->graph();

@@ -164,6 +164,14 @@ ValueId fold(Graph& graph, const Node& node, Folding folding) {
   }
 }
 
+TensorData reduction_identity(Op reduction, DType dtype) {
+  const TensorData nothing = TensorData::allocate(dtype, {0});
+  Graph scratch;
+  const Node& node = scratch.add_node(reduction, {scratch.add_constant(nothing)},
+                                      {{Attr::Axes, Ints{0}}, {Attr::KeepDims, false}}, {});
+  return evaluate(scratch, node, {&nothing, 1});
+}
+
 std::vector<TensorData> interpret(const Graph& graph, std::span<const TensorData> feeds) {
   if (feeds.size() != graph.inputs().size())
     fail(ErrorKind::Usage, "expected ", graph.inputs().size(), " feeds");

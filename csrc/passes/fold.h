@@ -21,6 +21,9 @@ std::optional<TensorData> from_known_elements(const Graph& graph, ValueId value)
 // The node's result as a constant, or `kNoValue`.
 ValueId fold(Graph& graph, const Node& node, Folding folding);
 
+// What a reduction gives over no elements, with rank 0.
+TensorData reduction_identity(Op reduction, DType dtype);
+
 // Runs a whole graph as it stands, with no optimisation, on host-visible feeds of the inputs' dtypes.
 std::vector<TensorData> interpret(const Graph& graph, std::span<const TensorData> feeds);
 

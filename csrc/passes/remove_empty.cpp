@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "eval/eval.h"
 #include "passes/simplify.h"
 
 namespace mg {
@@ -17,16 +16,6 @@ ValueId broadcast_to_result(Pass& pass, const Node& node, ValueId value) {
   Graph& graph = pass.graph();
   return pass.add(Op::Broadcast, {value, graph.add_ints(graph.shape(node.result()))},
                   {{Attr::Mutual, false}});
-}
-
-// What a reduction gives over no elements.
-ValueId identity_of(Pass& pass, const Node& node) {
-  const DType dtype = pass.graph().dtype(node.result());
-  const TensorData nothing = TensorData::allocate(dtype, {0});
-  Graph scratch;
-  const Node& reduction = scratch.add_node(node.op, {scratch.add_constant(nothing)},
-                                           {{Attr::Axes, Ints{0}}, {Attr::KeepDims, false}}, {});
-  return pass.graph().add_constant(evaluate(scratch, reduction, {&nothing, 1}));
 }
 
 // A product over nothing leaves the bias, which runs along `axis` of the result.
@@ -88,7 +77,7 @@ ValueId remove_empty(Pass& pass, const Node& node) {
     case Op::ReduceMean:
     case Op::ReduceMin:
     case Op::ReduceMax:
-      return broadcast_to_result(pass, node, identity_of(pass, node));
+      return broadcast_to_result(pass, node, graph.add_constant(reduction_identity(node.op, dtype)));
     case Op::MatMul:
     case Op::IntegerLinear:
     case Op::AvgPool:

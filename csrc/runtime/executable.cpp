@@ -8,6 +8,7 @@
 #include "ir/rewrite.h"
 #include "passes/pipeline.h"
 #include "runtime/devices.h"
+#include "runtime/stages/padded_run.h"
 #include "runtime/stages/staged_program.h"
 
 namespace mg {
@@ -43,6 +44,11 @@ CompileOptions resolved(CompileOptions options) {
     fail(ErrorKind::DType, "precision must be float16, bfloat16 or float32, not ", *options.precision);
   }
   return options;
+}
+
+rounding::Scope rounding_scope(const CompileOptions& options) {
+  if (options.strict || options.round_shapes == false) return rounding::Scope::Nothing;
+  return options.round_shapes || !options.device->is_host() ? rounding::Scope::Everything : rounding::Scope::Caches;
 }
 
 std::vector<TensorData> without_memory(const Graph& graph, std::span<const Shape> shapes) {
@@ -170,7 +176,8 @@ struct Executable::State {
         optimized(std::move(optimized_snapshot)),
         signature(*graph),
         context{*options.device, options.device->make_compiler({options.threads, options.rounds_activations}),
-                options.max_specializations} {
+                options.max_specializations,
+                rounding_scope(options)} {
     require_supported(*optimized, context.device);
     if (is_single_stage(*optimized)) {
       stage.emplace(optimized, context);
@@ -179,10 +186,9 @@ struct Executable::State {
     }
   }
 
-  std::optional<std::vector<TensorData>> prepare(std::span<const TensorData> inputs,
-                                                 const GraphVisitor& visit) {
+  std::optional<std::vector<TensorData>> prepare(std::span<const TensorData> inputs, const Preparation& how) {
     signature.check(inputs);
-    return stage ? stage->prepare(inputs, visit) : staged->prepare(inputs, visit);
+    return stage ? stage->prepare(inputs, how) : staged->prepare(inputs, how);
   }
 
   GraphPtr graph;
@@ -277,7 +283,7 @@ void Executable::prepare(std::span<const TensorData> feeds, std::span<TensorData
   check_destinations(*current->graph, feeds, results);
   std::vector<TensorData> inputs;
   for (const TensorData& feed : feeds) inputs.push_back(TensorData::dense(nullptr, feed.dtype, feed.shape));
-  const std::optional<std::vector<TensorData>> outputs = current->prepare(inputs, nullptr);
+  const std::optional<std::vector<TensorData>> outputs = current->prepare(inputs, {.may_round = true});
   if (!outputs)
     fail(ErrorKind::Unsupported,
          "a shape in this program depends on data, so it cannot be encoded ahead; use run");
@@ -293,7 +299,7 @@ void Executable::prepare(std::span<const TensorData> feeds, std::span<TensorData
 
 void Executable::warm_up(std::span<const Shape> shapes) {
   const std::shared_ptr<State> current = state();
-  current->prepare(without_memory(*current->graph, shapes), nullptr);
+  current->prepare(without_memory(*current->graph, shapes), {});
 }
 
 std::vector<PlannedStep> Executable::plan(std::span<const TensorData> feeds) {
@@ -311,6 +317,7 @@ std::vector<PlannedStep> Executable::plan(std::span<const TensorData> feeds) {
   submission.wait();
   std::vector<PlannedStep> steps;
   for (const std::shared_ptr<const Specialization>& stage : stages) {
+    if (stage->padded) steps.resize(steps.size() + count_padding_copies(*stage), {StepKind::Copy, "padding"});
     if (stage->program) std::ranges::move(stage->program->steps(), std::back_inserter(steps));
     for (const Specialization::Output& output : stage->outputs) {
       // Between stages, a constant is handed on as it is.
@@ -325,8 +332,9 @@ std::vector<PlannedStep> Executable::plan(std::span<const TensorData> feeds) {
 std::vector<GraphPtr> Executable::specialized_graphs(std::span<const Shape> shapes) {
   const std::shared_ptr<State> current = state();
   std::vector<GraphPtr> graphs;
-  current->prepare(without_memory(*current->graph, shapes),
-                   [&](Graph graph) { graphs.push_back(std::make_shared<Graph>(std::move(graph))); });
+  current->prepare(without_memory(*current->graph, shapes), {.visit = [&](Graph graph) {
+                     graphs.push_back(std::make_shared<Graph>(std::move(graph)));
+                   }});
   return graphs;
 }
 

@@ -19,6 +19,8 @@ struct CompileOptions {
   // Refuse feeds and `out` views that would need a copy.
   bool strict = false;
   bool rounds_activations = false;
+  // Round extents that keep changing up to buckets. By default, the CPU rounds only a growing cache.
+  std::optional<bool> round_shapes;
 };
 
 // A graph compiled for one device, specialised to each input signature on first use. Thread-safe.

@@ -8,6 +8,7 @@
 #include "memory/copy.h"
 #include "memory/stats.h"
 #include "runtime/in_flight_work.h"
+#include "runtime/stages/specialization.h"
 
 namespace mg {
 namespace {
@@ -89,8 +90,10 @@ Batch& Submission::batch() {
 }
 
 void Submission::note_stage(const std::shared_ptr<const Specialization>& stage) {
-  if (stages_ && std::find(stages_->begin(), stages_->end(), stage) == stages_->end())
-    stages_->push_back(stage);
+  const auto is_it = [&](const auto& listed) {
+    return listed == stage || (stage->padded && listed->padded == stage->padded);
+  };
+  if (stages_ && std::none_of(stages_->begin(), stages_->end(), is_it)) stages_->push_back(stage);
 }
 
 void Submission::begin_iteration() const {

@@ -36,6 +36,7 @@ _DEFAULT_OPTIONS: dict[str, Any] = {
     "max_specializations": 64,
     "max_in_flight": 2,
     "strict": False,
+    "round_shapes": None,
 }
 _MAX_COUNT = 2**31 - 1
 
@@ -92,6 +93,10 @@ def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
         raise DTypeError(f'activations must be "int8" or None, not {activations!r}')
     if getattr(checked["strict"], "ndim", None) or checked["strict"] not in (True, False):
         raise DTypeError(f"strict must be True or False, not {checked['strict']!r}")
+    if (rounds := checked["round_shapes"]) is not None:
+        if getattr(rounds, "ndim", None) or rounds not in (True, False):
+            raise DTypeError(f"round_shapes must be True, False or None, not {rounds!r}")
+        checked["round_shapes"] = bool(rounds)
     return checked
 
 
@@ -241,7 +246,10 @@ class Executable(_core.Executable):
                 wait(running)
 
     def warmup(self, *signatures: Mapping[str, Sequence[int]]) -> None:
-        """Specialises ahead of time to each dict of input shapes. Inputs of a fixed shape may be left out."""
+        """Specialises ahead of time to each dict of input shapes. Inputs of a fixed shape may be left out.
+
+        These shapes are never rounded.
+        """
         for shapes in signatures or ({},):
             self._warm_up(self._input_shapes(shapes, "warmup"))
 

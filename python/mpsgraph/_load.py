@@ -112,6 +112,7 @@ def compile(graph_or_path: Graph | Source, **options: Any) -> Executable:
     - `max_specializations`: how many sets of input shapes stay compiled (64).
     - `max_in_flight`: how many submitted runs the device works on at once (2).
     - `strict`: refuse feeds and `out` arrays that would need a copy.
+    - `round_shapes`: pad dimensions that keep changing to a few sizes (on the CPU, by default only a cache).
     """
     checked_options(options)  # before what may be a long download
     if isinstance(graph_or_path, Graph):

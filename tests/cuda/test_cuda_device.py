@@ -107,7 +107,7 @@ def test_kernels_serve_new_lengths(dtype, tmp_path, monkeypatch):
     monkeypatch.setenv("MPSGRAPH_CACHE", str(tmp_path))
     g = mg.Graph()
     x = g.placeholder(("batch", 2, "length", 32), str(dtype).removeprefix("torch."))
-    exe = g.compile(encoder(mg.nn, x), device="cuda", max_specializations=2)
+    exe = g.compile(encoder(mg.nn, x), device="cuda", max_specializations=2, round_shapes=False)
     compiled = []
     for batch, length in (2, 24), (3, 40), (5, 200), (2, 1000), (2, 24), (1, 7), (3, 11), (2, 1104):
         x, before = normal(batch, 2, length, 32, dtype=dtype), mg.stats()["compilations"]

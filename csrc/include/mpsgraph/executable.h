@@ -15,6 +15,8 @@ struct CompileOptions {
   int64_t max_specializations = 64;
   bool strict = false;            // refuse feeds and outputs that would need a copy
   bool int8_activations = false;  // a product with quantised weights may round its input to 8 bits
+  // Round extents that keep changing up to a few sizes. By default, the CPU rounds only a growing cache.
+  std::optional<bool> round_shapes;
 };
 
 struct TensorInfo {

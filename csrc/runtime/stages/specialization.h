@@ -8,6 +8,7 @@
 
 #include "device/device.h"
 #include "passes/guard_indices.h"
+#include "passes/rounding/rounder.h"
 
 namespace mg {
 
@@ -16,6 +17,7 @@ struct CompileContext {
   Device& device;
   std::unique_ptr<Compiler> compiler;
   int64_t max_specializations;
+  rounding::Scope rounds;
   std::timed_mutex compiling;
   std::atomic<bool> warned_of_thrashing{false};
 };
@@ -39,6 +41,10 @@ struct Specialization {
   std::shared_ptr<const std::vector<IndexCheck>> checks;
   // The program takes all the inputs and gives all the outputs, in order, and there is nothing to check.
   bool is_whole = false;
+
+  // With rounded shapes: what runs, and how these shapes fit into it. `outputs` then has the real shapes.
+  std::shared_ptr<const Specialization> padded;
+  std::shared_ptr<const rounding::RoundedShapes> shapes;
 };
 
 // Raises one unsupported error that lists every primitive the device refuses, in regions too.

@@ -2,17 +2,22 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cstring>
 
 #include "base/error.h"
 #include "base/host.h"
 #include "memory/copy.h"
 #include "passes/pipeline.h"
+#include "runtime/stages/padded_run.h"
 
 namespace mg {
 namespace {
 
 using Origin = Specialization::Origin;
+using Checks = std::shared_ptr<const std::vector<IndexCheck>>;
+
+// The first word of a key in the cache.
+constexpr int64_t kExactKey = 0;
+constexpr int64_t kPaddedKey = 1;
 
 // The cache thrashes when it has turned over this often, and still misses more than it hits.
 constexpr int64_t kThrashingTurnovers = 2;
@@ -22,117 +27,11 @@ TensorData allocate_like(Device& device, const TensorData& layout) {
   return {device.allocate(layout.nbytes()), layout.dtype, layout.shape, layout.strides, 0, nullptr};
 }
 
-void append_bytes(SpecializationCache::Key& key, const TensorData& value) {
-  const size_t start = key.size();
-  key.resize(start + (value.nbytes() + sizeof(int64_t) - 1) / sizeof(int64_t));
-  if (value.count() > 0) std::memcpy(key.data() + start, value.address(), value.nbytes());
-}
-
-}  // namespace
-
-Stage::Stage(GraphPtr graph, CompileContext& context)
-    : graph_(std::move(graph)),
-      context_(context),
-      decides_extent_(values_deciding_extents(*graph_)),
-      cache_(context.max_specializations) {
-  for (uint32_t i = 0; i < graph_->inputs().size(); ++i) {
-    if (decides_extent_[graph_->inputs()[i].value]) key_inputs_.push_back(i);
-  }
-}
-
-std::shared_ptr<const Specialization> Stage::specialization(std::span<const TensorData> inputs,
-                                                            Submission& submission) {
-  SpecializationCache::Key key;
-  for (const TensorData& input : inputs) {
-    for (const int64_t extent : input.shape) key.push_back(extent);
-  }
-  std::vector<TensorData> key_values;
-  for (const uint32_t i : key_inputs_) append_bytes(key, key_values.emplace_back(submission.read(inputs[i])));
-  if (auto found = cache_.find(key)) return found;
-  return compile(key, inputs, key_values);
-}
-
-GuardedGraph Stage::run_passes(std::span<const TensorData> inputs,
-                               std::span<const TensorData> key_values) const {
-  std::vector<InputBinding> bindings;
-  for (const TensorData& input : inputs) bindings.push_back({input.shape, std::nullopt});
-  // Copied, because the caller may change its array after this call.
-  for (size_t i = 0; i < key_inputs_.size(); ++i) bindings[key_inputs_[i]].value = dense_copy(key_values[i]);
-  return specialize(*graph_, decides_extent_, bindings, [&](const Graph& graph, const Node& node) {
-    return context_.device.has_fused(graph, node);
-  });
-}
-
-std::optional<std::vector<TensorData>> Stage::prepare(std::span<const TensorData> inputs,
-                                                      const GraphVisitor& visit) {
-  std::vector<TensorData> key_values;
-  for (const uint32_t i : key_inputs_) {
-    if (inputs[i].buffer) key_values.push_back(inputs[i]);
-  }
-  std::vector<TensorData> outputs;
-  if (key_values.size() < key_inputs_.size()) {
-    for (const NamedValue& output : graph_->outputs()) {
-      if (!graph_->type(output.value).is_static()) return std::nullopt;
-      outputs.push_back(TensorData::dense(nullptr, graph_->dtype(output.value), graph_->shape(output.value)));
-    }
-    return outputs;
-  }
-  if (visit) visit(run_passes(inputs, key_values).graph);
-  Submission idle(context_.device);
-  const std::shared_ptr<const Specialization> found = specialization(inputs, idle);
-  for (size_t i = 0; i < graph_->outputs().size(); ++i) outputs.push_back(found->outputs[i].data);
-  return outputs;
-}
-
-std::shared_ptr<const Specialization> Stage::compile(const SpecializationCache::Key& key,
-                                                     std::span<const TensorData> inputs,
-                                                     std::span<const TensorData> key_values) {
-  std::shared_ptr<const Specialization> result;
-  std::shared_ptr<const Specialization> evicted;
-  {
-    std::unique_lock lock(context_.compiling, std::defer_lock);
-    while (!lock.try_lock_until(std::chrono::system_clock::now() + std::chrono::milliseconds(50)))
-      check_interrupt();
-    if (auto found = cache_.find(key)) return found;
-    result = compile_specialization(run_passes(inputs, key_values), context_);
-    evicted = cache_.insert(key, result);
-  }
-  const CacheInfo counts = cache_.info();
-  const bool thrashing = counts.evictions >= std::max(kThrashingMinimum, kThrashingTurnovers * counts.size) &&
-                         counts.misses > counts.hits;
-  if (thrashing && !context_.warned_of_thrashing.exchange(true)) {
-    warn(str("this executable has compiled ", counts.misses, " times for changing shapes, and keeps only ",
-             counts.size, "; pad inputs to a few sizes, or raise max_specializations"));
-  }
-  return result;
-}
-
-void check_destination(const std::string& name, const TensorData& destination, const Shape& shape) {
-  if (destination.shape != shape)
-    fail(ErrorKind::Shape, "out['", name, "'] must have shape ", shape, ", not ", destination.shape);
-}
-
-void Stage::run(const Specialization& specialization, Submission& submission,
-                std::span<const TensorData> inputs, std::span<TensorData> outputs) const {
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    const TensorData& layout = specialization.outputs[i].data;
-    if (outputs[i].buffer) {
-      check_destination(graph_->outputs()[i].name, outputs[i], layout.shape);
-    } else {
-      outputs[i] = allocate_like(context_.device, layout);
-    }
-  }
-  if (specialization.is_whole) {
-    submission.run(specialization.program, inputs, outputs);
-  } else {
-    run_in_parts(specialization, submission, inputs, outputs);
-  }
-}
-
-void Stage::run_in_parts(const Specialization& specialization, Submission& submission,
-                         std::span<const TensorData> inputs, std::span<TensorData> outputs) const {
+void run_in_parts(const Specialization& specialization, const Checks& checks, Submission& submission,
+                  std::span<const TensorData> inputs, std::span<TensorData> outputs) {
+  Device& device = submission.device();
   TensorData report;
-  if (specialization.checks) report = allocate_like(context_.device, specialization.outputs.back().data);
+  if (checks) report = allocate_like(device, specialization.outputs.back().data);
   const auto destination = [&](size_t i) -> const TensorData& {
     return i < outputs.size() ? outputs[i] : report;
   };
@@ -153,7 +52,7 @@ void Stage::run_in_parts(const Specialization& specialization, Submission& submi
     } else if (const TensorData& input = inputs[output.index]; !overwritten(input)) {
       copies.emplace_back(i, input);
     } else if (!same_view(input, destination(i))) {
-      submission.copy(input, copies.emplace_back(i, allocate_like(context_.device, output.data)).second);
+      submission.copy(input, copies.emplace_back(i, allocate_like(device, output.data)).second);
     }
   }
   if (specialization.program) {
@@ -166,9 +65,160 @@ void Stage::run_in_parts(const Specialization& specialization, Submission& submi
     if (!same_view(source, destination(i))) submission.copy(source, destination(i));
   }
   if (report.buffer) {
-    submission.check_later(
-        report, [checks = specialization.checks](const TensorData& host) { verify_indices(host, *checks); });
+    submission.check_later(report, [checks](const TensorData& host) { verify_indices(host, *checks); });
   }
+}
+
+void run_static(const Specialization& specialization, const Checks& checks, Submission& submission,
+                std::span<const TensorData> inputs, std::span<TensorData> outputs) {
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!outputs[i].buffer) outputs[i] = allocate_like(submission.device(), specialization.outputs[i].data);
+  }
+  if (specialization.is_whole) {
+    submission.run(specialization.program, inputs, outputs);
+  } else {
+    run_in_parts(specialization, checks, submission, inputs, outputs);
+  }
+}
+
+}  // namespace
+
+Stage::Stage(GraphPtr graph, CompileContext& context)
+    : graph_(std::move(graph)),
+      context_(context),
+      decides_extent_(values_deciding_extents(*graph_)),
+      cache_(context.max_specializations),
+      rounding_(*graph_, decides_extent_, context.rounds, context.max_specializations) {
+  for (uint32_t i = 0; i < graph_->inputs().size(); ++i) {
+    if (decides_extent_[graph_->inputs()[i].value]) key_inputs_.push_back(i);
+  }
+}
+
+std::shared_ptr<const Specialization> Stage::specialization(std::span<const TensorData> inputs,
+                                                            Submission& submission, bool may_round) {
+  SpecializationCache::Key key{kExactKey};
+  for (const TensorData& input : inputs) {
+    for (const int64_t extent : input.shape) key.push_back(extent);
+  }
+  std::vector<TensorData> key_values;
+  for (const uint32_t i : key_inputs_)
+    rounding::append_elements(key, key_values.emplace_back(submission.read(inputs[i])));
+  if (auto found = cache_.find(key)) return found;
+
+  const std::vector<InputBinding> bindings = bind(inputs, key_values);
+  if (rounding_.is_on() && may_round) {
+    if (auto found = rounded(key, bindings)) return found;
+  } else if (rounding_.is_on()) {
+    rounding_.note(bindings);
+  }
+  return compile(key, [&] { return run_passes(*graph_, decides_extent_, bindings); });
+}
+
+std::vector<InputBinding> Stage::bind(std::span<const TensorData> inputs,
+                                      std::span<const TensorData> key_values) const {
+  std::vector<InputBinding> bindings;
+  for (const TensorData& input : inputs) bindings.push_back({input.shape, std::nullopt});
+  // Copied, because the caller may change its array after this call.
+  for (size_t i = 0; i < key_inputs_.size(); ++i) bindings[key_inputs_[i]].value = dense_copy(key_values[i]);
+  return bindings;
+}
+
+GuardedGraph Stage::run_passes(const Graph& graph, const std::vector<bool>& decides_extent,
+                               std::span<const InputBinding> inputs) const {
+  return specialize(graph, decides_extent, inputs, [&](const Graph& owner, const Node& node) {
+    return context_.device.has_fused(owner, node);
+  });
+}
+
+std::shared_ptr<const Specialization> Stage::rounded(const SpecializationCache::Key& key,
+                                                     std::span<const InputBinding> inputs) {
+  std::shared_ptr<const RoundingPolicy::Decision> decision = rounding_.find(key);
+  if (!decision) decision = rounding_.decide(key, inputs);
+  if (!decision) return nullptr;
+  const SpecializationCache::Key padded_key{kPaddedKey, decision->program};
+  std::shared_ptr<const Specialization> padded = cache_.find(padded_key);
+  try {
+    if (!padded) {
+      padded = compile(padded_key, [&] {
+        const Graph graph = rounding_.padded_graph(*decision, inputs);
+        std::vector<InputBinding> capacities;
+        for (const NamedValue& input : graph.inputs()) capacities.push_back({graph.shape(input.value)});
+        return run_passes(graph, values_deciding_extents(graph), capacities);
+      });
+    }
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::Usage) throw;
+    // Exact shapes either work, or raise their own error.
+    rounding_.give_up(*decision, error.message());
+    return nullptr;
+  }
+  return with_real_shapes(std::move(padded), {decision, &decision->shapes});
+}
+
+std::optional<std::vector<TensorData>> Stage::prepare(std::span<const TensorData> inputs,
+                                                      const Preparation& how) {
+  std::vector<TensorData> key_values;
+  for (const uint32_t i : key_inputs_) {
+    if (inputs[i].buffer) key_values.push_back(inputs[i]);
+  }
+  std::vector<TensorData> outputs;
+  if (key_values.size() < key_inputs_.size()) {
+    for (const NamedValue& output : graph_->outputs()) {
+      if (!graph_->type(output.value).is_static()) return std::nullopt;
+      outputs.push_back(TensorData::dense(nullptr, graph_->dtype(output.value), graph_->shape(output.value)));
+    }
+    return outputs;
+  }
+  if (how.visit) how.visit(run_passes(*graph_, decides_extent_, bind(inputs, key_values)).graph);
+  Submission idle(context_.device);
+  const std::shared_ptr<const Specialization> found = specialization(inputs, idle, how.may_round);
+  for (size_t i = 0; i < graph_->outputs().size(); ++i) outputs.push_back(found->outputs[i].data);
+  return outputs;
+}
+
+std::shared_ptr<const Specialization> Stage::compile(const SpecializationCache::Key& key,
+                                                     const std::function<GuardedGraph()>& make_graph) {
+  std::shared_ptr<const Specialization> result;
+  std::shared_ptr<const Specialization> evicted;
+  {
+    std::unique_lock lock(context_.compiling, std::defer_lock);
+    while (!lock.try_lock_until(std::chrono::system_clock::now() + std::chrono::milliseconds(50)))
+      check_interrupt();
+    if (auto found = cache_.find(key)) return found;
+    result = compile_specialization(make_graph(), context_);
+    evicted = cache_.insert(key, result);
+  }
+  warn_if_thrashing();
+  return result;
+}
+
+void Stage::warn_if_thrashing() const {
+  const CacheInfo counts = cache_.info();
+  const bool thrashing = counts.evictions >= std::max(kThrashingMinimum, kThrashingTurnovers * counts.size) &&
+                         counts.misses > counts.hits;
+  if (!thrashing || context_.warned_of_thrashing.exchange(true)) return;
+  const std::string obstacle = rounding_.obstacle();
+  warn(str("this executable has compiled ", counts.misses, " times for changing shapes, and keeps only ",
+           counts.size, obstacle.empty() ? "" : "; a dimension could not be rounded because of " + obstacle,
+           "; pad inputs to a few sizes, or raise max_specializations"));
+}
+
+void check_destination(const std::string& name, const TensorData& destination, const Shape& shape) {
+  if (destination.shape != shape)
+    fail(ErrorKind::Shape, "out['", name, "'] must have shape ", shape, ", not ", destination.shape);
+}
+
+void Stage::run(const Specialization& specialization, Submission& submission,
+                std::span<const TensorData> inputs, std::span<TensorData> outputs) const {
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i].buffer)
+      check_destination(graph_->outputs()[i].name, outputs[i], specialization.outputs[i].data.shape);
+  }
+  if (!specialization.padded)
+    return run_static(specialization, specialization.checks, submission, inputs, outputs);
+  PaddedRun padded(specialization, submission, inputs, outputs);
+  run_static(*specialization.padded, specialization.checks, submission, padded.inputs, padded.outputs);
+  padded.deliver();
 }
 
 }  // namespace mg

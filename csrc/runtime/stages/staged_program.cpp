@@ -58,17 +58,17 @@ bool same_shapes(std::span<const TensorData> a, std::span<const TensorData> b) {
 std::optional<std::vector<TensorData>> prepare_control(const Node& node,
                                                        const std::vector<StagedProgram>& regions,
                                                        std::vector<TensorData> inputs,
-                                                       const GraphVisitor& visit) {
+                                                       const Preparation& how) {
   if (node.op == Op::RandomSeed) return std::nullopt;
   try {
     if (node.op == Op::If) {
-      const auto first = regions[0].prepare(std::span(inputs).subspan(1), visit);
-      const auto second = regions[1].prepare(std::span(inputs).subspan(1), visit);
+      const auto first = regions[0].prepare(std::span(inputs).subspan(1), how);
+      const auto second = regions[1].prepare(std::span(inputs).subspan(1), how);
       return first && second && same_shapes(*first, *second) ? first : std::nullopt;
     }
     if (node.op == Op::For) inputs[0] = TensorData::dense(nullptr, DType::Int64, {});
-    if (node.op == Op::While) regions[0].prepare(inputs, visit);
-    const auto next = regions.back().prepare(inputs, visit);
+    if (node.op == Op::While) regions[0].prepare(inputs, how);
+    const auto next = regions.back().prepare(inputs, how);
     return next && same_shapes(*next, std::span(inputs).subspan(node.op == Op::For ? 1 : 0)) ? next
                                                                                              : std::nullopt;
   } catch (const Error& error) {
@@ -171,7 +171,7 @@ StagedProgram::Values StagedProgram::run_control(const Part& part, Submission& s
 }
 
 std::optional<std::vector<TensorData>> StagedProgram::prepare(std::span<const TensorData> inputs,
-                                                              const GraphVisitor& visit) const {
+                                                              const Preparation& how) const {
   signature_.check(inputs);
   std::vector<TensorData> slots = data_of(initial_slots_);
   for (size_t i = 0; i < inputs.size(); ++i)
@@ -181,10 +181,10 @@ std::optional<std::vector<TensorData>> StagedProgram::prepare(std::span<const Te
     for (const uint32_t slot : part.inputs) taken.push_back(slots[slot]);
     std::optional<std::vector<TensorData>> results;
     if (part.control) {
-      results = prepare_control(*part.control, part.regions, std::move(taken), visit);
+      results = prepare_control(*part.control, part.regions, std::move(taken), how);
       if (!results) results = static_results(*graph_, *part.control);
     } else {
-      results = part.stage->prepare(taken, visit);
+      results = part.stage->prepare(taken, how);
     }
     if (!results) return std::nullopt;
     for (size_t i = 0; i < part.outputs.size(); ++i) slots[part.outputs[i]] = (*results)[i];

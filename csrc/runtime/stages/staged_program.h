@@ -36,7 +36,7 @@ class StagedProgram {
   // Specialises the stages whose signatures follow from these inputs' shapes, as `Stage::prepare` does, and
   // gives the outputs' shapes, or nothing if data decides one.
   std::optional<std::vector<TensorData>> prepare(std::span<const TensorData> inputs,
-                                                 const GraphVisitor& visit) const;
+                                                 const Preparation& how) const;
 
   CacheInfo cache_info() const;
 

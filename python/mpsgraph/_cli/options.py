@@ -25,9 +25,15 @@ def add_compiling(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threads", type=positive, metavar="N", help="CPU threads (default: all)")
     parser.add_argument("--precision", choices=["float16", "bfloat16"], help="compute in a shorter float")
     parser.add_argument("--activations", choices=["int8"], help="round what multiplies quantised weights")
+    parser.add_argument(
+        "--round-shapes",
+        action=argparse.BooleanOptionalAction,
+        help="pad dimensions that keep changing to a few sizes (default: all on a GPU, a cache on the CPU)",
+    )
 
 
 def compiling(args: argparse.Namespace) -> dict[str, Any]:
     """The arguments for `compile` that `add_compiling` collected."""
-    given = {name: getattr(args, name) for name in ("device", "threads", "precision", "activations")}
+    names = ("device", "threads", "precision", "activations", "round_shapes")
+    given = {name: getattr(args, name) for name in names}
     return {name: value for name, value in given.items() if value is not None}

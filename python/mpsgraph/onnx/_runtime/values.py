@@ -111,6 +111,8 @@ class OrtValue:
             raise mg.UnsupportedError(
                 "GPU memory has no address here; bind the OrtValue itself, or use DLPack"
             )
+        if not self.numpy().flags.c_contiguous:  # a rounded cache has gaps
+            self._data = mg.TensorData(self._data, copy=True)
         address = self.numpy().ctypes.data
         _by_address[address] = self
         return address
