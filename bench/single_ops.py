@@ -7,6 +7,7 @@ it. Images go in and out with their channels first, so our times include any cha
 import argparse
 import statistics
 import sys
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -167,7 +168,9 @@ def measure(operator: Operator) -> list[float]:
     for result, expected in zip(ours.run(feeds).values(), session.run(None, feeds), strict=True):
         if not np.linalg.norm(result.numpy() - expected) <= 1e-3 * np.linalg.norm(expected):
             sys.exit(f"{operator.name} {operator.note}: the results differ")
-    return side_by_side([lambda: ours.run(feeds), lambda: session.run(None, feeds)], rounds=5)
+    return side_by_side(
+        [lambda: ours.run(feeds), lambda: session.run(None, feeds)], rounds=5, clock=time.thread_time
+    )
 
 
 def main() -> None:

@@ -6,10 +6,13 @@ from collections.abc import Callable, Sequence
 
 
 def side_by_side(
-    calls: Sequence[Callable[[], object]], rounds: int = 9, seconds: float = 0.01
+    calls: Sequence[Callable[[], object]],
+    rounds: int = 9,
+    seconds: float = 0.01,
+    clock: Callable[[], float] = timeit.default_timer,
 ) -> list[float]:
     """The median seconds per call of each, from interleaved rounds of about `seconds`."""
-    timers = [timeit.Timer(call) for call in calls]
+    timers = [timeit.Timer(call, timer=clock) for call in calls]
     counts = [max(1, round(seconds / min(timer.repeat(3, 1)))) for timer in timers]
     samples = [
         [timer.timeit(count) / count for timer, count in zip(timers, counts, strict=True)]

@@ -69,6 +69,21 @@ def test_an_outlier_affects_only_the_windows_along_a_line_that_hold_it(length, o
     assert (np.abs(actual - expected) <= 1e-6 * (1 + magnitude.numpy() / 8))[is_finite].all()
 
 
+@pytest.mark.parametrize(("window", "stride", "pad"), [(2, 2, 0), (3, 2, 1), (3, 1, 1), (5, 3, 2), (1, 2, 0)])
+@pytest.mark.parametrize("name", ["max_pool2d", "avg_pool2d"])
+def test_pooling_planes_in_bands(name, window, stride, pad):
+    x = random((2, 3, 101, 47))
+    x[0, 1, 50, 8] = np.nan
+    expected = getattr(F, name)(torch.from_numpy(x), window, stride, pad).numpy()
+    assert_same(run(lambda x: getattr(mg.nn, name)(x, window, stride, pad), x), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["argmax", "argmin"])
+def test_searching_many_short_rows(name):
+    x = np.random.default_rng(0).choice(np.float32([-np.inf, -1, -0.0, 0, 1, np.inf, np.nan]), (301, 3))
+    assert_same(run(lambda x: getattr(mg, name)(x, axis=1), x), getattr(np, name)(x, axis=1))
+
+
 def test_leaky_relu_is_one_operation():
     x = np.concatenate([random(41), np.float32([np.nan, -0.0, -np.inf])])
     assert steps(mg.nn.leaky_relu, x) == ["leaky_relu"]

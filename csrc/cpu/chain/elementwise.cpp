@@ -64,7 +64,8 @@ std::vector<bool> choose_deferred(const Planner& planner) {
     if (const ValueId codes = quantized_input(graph, *node); codes != kNoValue) {
       reads_codes[value] = is_codes[codes] = true;
     }
-    if (is_axis_reduction(*node)) roots[value] = value;
+    // A gather of single elements computes its indices on the way.
+    if (is_axis_reduction(*node) || (node->op == Op::Gather && graph.rank(node->operands[0]) == 1)) roots[value] = value;
     if (!is_elementwise(*node)) continue;
     if (is_residual_of_norm(planner, *node)) {
       deferred[value] = true;
@@ -82,6 +83,7 @@ std::vector<bool> choose_deferred(const Planner& planner) {
     }
     const ValueId root = roots[users[0]->result()];
     const auto shares_chain = [&](const Node* user) {
+      if (user->op == Op::Gather && user->operands[0] == value) return false;
       return roots[user->result()] == root &&
              (is_axis_reduction(*user) || graph.type(user->result()).dims == graph.type(value).dims);
     };

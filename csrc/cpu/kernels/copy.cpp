@@ -42,6 +42,17 @@ void fill_rows(char* to, const char* from, MatrixCopy m, int64_t bytes) {
   }
 }
 
+// The second vector starts one word early, so that nothing is read past a row's last element.
+template <int... Lane>
+void copy_alternate_words(char* to, const char* from, MatrixCopy m, std::integer_sequence<int, Lane...> /*lanes*/) {
+  for (int64_t row = 0; row < m.rows; ++row, to += m.to_row, from += m.from_row) {
+    for (int64_t column = 0; column < m.columns; column += kLanes) {
+      const int64_t c = lesser(column, m.columns - kLanes);
+      store(to + c * 4, __builtin_shufflevector(load(from + c * 8), load(from + c * 8 + kVectorBytes - 4), (2 * Lane + 2 * Lane / kLanes)...));
+    }
+  }
+}
+
 #if defined(__AVX2__) && !defined(__AVX512F__)
 // Loading the halves apart leaves only the shuffles within a half, which are the quick ones.
 MG_INLINE void transpose_tile(const float* from, int64_t from_stride, float* to, int64_t to_stride) {
@@ -97,6 +108,7 @@ void copy_matrix(void* destination, const void* source, const MatrixCopy& m) {
     if (m.from_column == kSize) return copy_rows(to, from, m, bytes);
     if (m.from_column == 0) return fill_rows<T>(to, from, m, bytes);
     if (kSize == 4 && m.from_row == 4 && m.rows >= kLanes) return transpose_words(to, from, m);
+    if (kSize == 4 && m.from_column == 8) return copy_alternate_words(to, from, m, kEachLane);
   }
   copy_each<T>(to, from, m);
 }

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "cpu/chain/chain.h"
 #include "cpu/element_functions.h"
 #include "cpu/steps/steps.h"
 #include "cpu/steps/strided_copy.h"
@@ -57,6 +58,33 @@ template <int64_t Bytes>
 void take(std::byte* out, const std::byte* x, const int64_t* indices, int64_t count, int64_t bytes) {
   if (Bytes != 0) bytes = Bytes;
   for (int64_t i = 0; i < count; ++i) std::memcpy(out + i * bytes, x + indices[i] * bytes, bytes);
+}
+
+using TakeFunction = decltype(&take<0>);
+
+TakeFunction find_take(int64_t bytes) {
+  return bytes == 1 ? take<1> : bytes == 2 ? take<2> : bytes == 4 ? take<4> : bytes == 8 ? take<8> : take<0>;
+}
+
+// From a vector, by indices that are computed a tile at a time.
+void gather_by_chain(Planner& planner, const Node& node) {
+  const Ref from = planner.read_dense(node.operands[0]).ref;
+  const Shape shape = planner.graph().shape(node.result());
+  const AxisOrder order = row_major(shape.size());
+  ChainBuilder builder(planner, shape);
+  const Term root = builder.value(node.operands[1]);
+  builder.transpose_leaves(order);
+  const View result = planner.write(node.result());
+  const int64_t size = itemsize(result.dtype);
+  planner.emit(builder.name() + "+gather", [chain = builder.finish(root, order, result), function = find_take(size), from, to = result.ref, size](const Frame& frame) {
+    parallel_for(frame.threads, chain.tiles(), 2 * chain.tile_cycles(), [&](int64_t begin, int64_t end) {
+      Chain::Runner runner(chain, frame);
+      for (int64_t index = begin; index < end; ++index) {
+        const Chain::Tile tile = runner.compute(index);
+        function(frame.at(to) + tile.start * size, frame.at(from), reinterpret_cast<const int64_t*>(tile.data), tile.count, size);
+      }
+    });
+  });
 }
 
 // The other way round: out[indices[i]] is set to updates[i], or has it added.
@@ -243,6 +271,7 @@ void plan_pad(Planner& planner, const Node& node) {
 }
 
 void plan_gather(Planner& planner, const Node& node) {
+  if (planner.deferred(node.operands[1])) return gather_by_chain(planner, node);
   const auto axis = static_cast<size_t>(node.attrs.integer(Attr::Axis));
   const View indices = planner.read_dense(node.operands[1]);
   const View x = planner.read_unaligned(node.operands[0]);
@@ -256,11 +285,7 @@ void plan_gather(Planner& planner, const Node& node) {
   const int64_t bytes = View::dense({}, x.dtype, x.shape, order).strides[axis] * itemsize(x.dtype);
   const int64_t count = indices.count();
   const int64_t total = x.nbytes() / (extent * bytes) * count;
-  const auto function = bytes == 1   ? take<1>
-                        : bytes == 2 ? take<2>
-                        : bytes == 4 ? take<4>
-                        : bytes == 8 ? take<8>
-                                     : take<0>;
+  const TakeFunction function = find_take(bytes);
   const IndexRun straight = main_run(planner.graph(), node.operands[1]);
   planner.emit("gather", [=, from = x.ref, chosen = indices.ref](const Frame& frame) {
     parallel_for(frame.threads, total, 2 + static_cast<double>(bytes) / 8, [&](int64_t begin, int64_t end) {

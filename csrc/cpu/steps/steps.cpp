@@ -41,7 +41,7 @@ void plan_step(Planner& planner, const Node& node) {
     case Op::ArgMin: case Op::ArgMax: return plan_arg_reduction(planner, node);
     case Op::CumulativeSum: case Op::CumulativeProd: return plan_cumulative(planner, node);
     case Op::TopK: return plan_top_k(planner, node);
-    case Op::MaxPool: case Op::AvgPool: return plan_pool(planner, node);
+    case Op::MaxPool: case Op::AvgPool: return plan_plane_pool(planner, node) ? void() : plan_pool(planner, node);
     case Op::Softmax: return plan_softmax(planner, node);
     case Op::LayerNorm: case Op::RmsNorm: return plan_norm(planner, node);
     case Op::WeightedGather: return plan_weighted_gather(planner, node);
