@@ -1,5 +1,6 @@
 """Run by scripts/check-install: the copy of the package in the given folder runs a real model."""
 
+import subprocess
 import sys
 from pathlib import Path
 
@@ -23,3 +24,15 @@ got = mg.compile("hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx").run(feeds)["las
 error = np.abs(got - expected).max() / np.abs(expected).max()
 assert error < 1e-4, error
 print(f"ran the model, within {error:.1e} of ONNX Runtime")
+
+# In a process of its own, which finds the back end by its entry point alone.
+COMPILE = """
+import sys, torch
+model, x = torch.nn.Linear(4, 4), torch.randn(2, 4)
+assert "mpsgraph" not in sys.modules
+torch.testing.assert_close(torch.compile(model, backend="mpsgraph", fullgraph=True)(x), model(x))
+print(sys.modules["mpsgraph"].__file__)
+"""
+used = subprocess.run([sys.executable, "-c", COMPILE], check=True, stdout=subprocess.PIPE, text=True).stdout
+assert Path(used.strip()).parent.samefile(package), used
+print("torch.compile found the back end")

@@ -84,10 +84,10 @@ PACKAGE = Path(__file__).parents[1] / "python" / "mpsgraph"
 PYTHON_LAYERS = [
     {"_tensor", "_executable"},
     {"_graph", "_reconverting"},
-    {"_control", "_ops", "_array", "nn", "metal"},
+    {"_control", "_ops", "_array", "nn", "metal", "_jit"},
     {"_hub", "_load", "__init__"},
     {"_frontend"},
-    {"onnx", "coreml", "text"},
+    {"onnx", "coreml", "text", "torch"},
     {"_cli", "_selftest", "__main__"},
 ]
 PYTHON_LEVELS = {name: level for level, names in enumerate(PYTHON_LAYERS, 1) for name in names}

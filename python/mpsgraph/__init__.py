@@ -49,6 +49,7 @@ from ._core import (
 )
 from ._executable import Executable
 from ._graph import Graph
+from ._jit import jit
 from ._load import compile, load, parse
 from ._tensor import Tensor
 from ._weights import load_weights
@@ -60,8 +61,8 @@ newaxis = None
 
 
 def _importer(name: str) -> object:
-    """`mg.onnx`, `mg.coreml` and `mg.text`, which are too slow to import with the rest."""
-    if name not in ("onnx", "coreml", "text"):
+    """`mg.onnx`, `mg.coreml`, `mg.text` and `mg.torch`, which are too slow to import with the rest."""
+    if name not in ("onnx", "coreml", "text", "torch"):
         raise AttributeError(f"module 'mpsgraph' has no attribute {name!r}")
     return __import__(f"mpsgraph.{name}", fromlist=["*"])
 
@@ -106,6 +107,7 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "jit",
     "load",
     "load_weights",
     "metal",

@@ -18,10 +18,12 @@ MIL_START = re.compile(r"\bprogram\s*\(\s*\d+\.\d+\s*\)(?=\s*(?:[\[{]|//|$))")
 _HEAD_SIZE = 4096
 _MAX_LINKS = 40  # Linux follows no more
 _HUB_REPOSITORY_PREFIXES = ("models--", "datasets--", "spaces--")
-_EXPORT_FROM_PYTORCH = "a PyTorch checkpoint, not a graph; export the model with torch.onnx.export"
+_EXPORT_FROM_PYTORCH = (
+    "a PyTorch checkpoint, not a graph; load it into its module, and give that to mpsgraph.torch.from_module"
+)
 _PT2 = (
-    "a program that torch.export saved; convert it with "
-    'torch.onnx.export(torch.export.load(path), f="model.onnx")'
+    "a program that torch.export saved; reading one unpickles it, so if you trust the file, use "
+    "mpsgraph.torch.from_exported(torch.export.load(path))"
 )
 
 _FOREIGN = [

@@ -20,8 +20,9 @@ from ._tensor import is_true
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+    from torch.export import ExportedProgram
 
-Source: TypeAlias = "str | os.PathLike[str] | bytes | ModelProto"
+Source: TypeAlias = "str | os.PathLike[str] | bytes | ModelProto | ExportedProgram"
 
 # Front ends are built on the whole package, so they are named here, and imported when a file needs one.
 FRONT_ENDS = {
@@ -56,8 +57,11 @@ def load(path: Source, *, mmap: bool = True) -> Graph:
     With `mmap`, weights stay in the file and are read when first used, so it must not be edited in place
     while the graph or its executables live.
 
-    An ONNX model in memory may stand in for the path, as a `ModelProto` or as its bytes.
+    An ONNX model in memory may stand in for the path, as a `ModelProto` or as its bytes. So may a
+    PyTorch `ExportedProgram`, which `mpsgraph.torch.from_exported` converts.
     """
+    if isinstance(path, getattr(sys.modules.get("torch.export"), "ExportedProgram", ())):
+        return cast(Graph, importlib.import_module(".torch", __package__).from_exported(path))
     if _is_onnx_model(path):
         return _front_end(Format.ONNX).load(path)
     file = locate(path)
@@ -84,20 +88,16 @@ def locate(path: object) -> Path:
 def _why_not_a_model(value: object) -> str:
     name = type(value).__name__
     libraries = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
-    if (
-        "torch" in libraries
-        and (callable(value) or name == "ExportedProgram")
-        and not hasattr(value, "shape")
-    ):
+    if "torch" in libraries and callable(value):
         return (
-            f"this {name} is a PyTorch model; export it with "
-            'torch.onnx.export(model, example_inputs, "model.onnx"), and load that file'
+            f"this {name} is a PyTorch model, which needs example inputs; use "
+            'mpsgraph.torch.from_module(model, example_inputs), or torch.compile(model, backend="mpsgraph")'
         )
     if "coremltools" in libraries:
         return (
             f"this {name} is from coremltools; save it and load the file, or use mpsgraph.coreml.from_program"
         )
-    return f"a model is a path, an onnx.ModelProto or its bytes, not {name}"
+    return f"a model is a path, an onnx.ModelProto or its bytes, or an ExportedProgram, not {name}"
 
 
 def compile(graph_or_path: Graph | Source, **options: Any) -> Executable:

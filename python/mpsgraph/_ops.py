@@ -237,8 +237,9 @@ def avg_pool(
     pads: Pads = None,
     ceil_mode: bool = False,
     count_include_pad: bool = False,
+    divisor: int | None = None,
 ) -> Tensor:
-    return build("avg_pool", x, size, window(strides, dilations, pads, ceil_mode), count_include_pad, None)
+    return build("avg_pool", x, size, window(strides, dilations, pads, ceil_mode), count_include_pad, divisor)
 
 
 def gather_elements(x: Operand, indices: Operand, axis: int) -> Tensor:

@@ -17,11 +17,12 @@ MODULES = {
     "mg.onnx": "onnx",
     "mg.onnx.backend": "onnx/backend",
     "mg.coreml": "coreml",
+    "mg.torch": "torch",
     "mg.text": "text",
 }
 # The sections for `mg`, and the names in each. A name that is not listed goes into the last.
 SECTIONS = {
-    "Loading and compiling": ["compile", "load", "parse", "load_weights"],
+    "Loading and compiling": ["compile", "jit", "load", "parse", "load_weights"],
     "Graphs": ["Graph", "Tensor"],
     "Running": ["Executable"],
     "Data": ["TensorData", "Buffer", "from_dlpack", "DType", "dtype"],

@@ -123,7 +123,7 @@ def test_pytorch_models_get_advice():
 
     for module in (torch.nn.ReLU(), torch.nn.Linear(2, 2)):
         torch.export.save(torch.export.export(module, (torch.ones(2),)), "m.pt2")
-        for model in (module, "m.pt2"):
-            with pytest.raises(mg.Error, match=r"torch\.onnx\.export") as caught:
+        for model, advice in ((module, "from_module"), ("m.pt2", r"from_exported\(torch\.export\.load")):
+            with pytest.raises(mg.Error, match=advice) as caught:
                 mg.compile(model)
             assert "checkpoint" not in str(caught.value)

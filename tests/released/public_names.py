@@ -12,7 +12,7 @@ import re
 from pathlib import Path
 
 RECORD = Path(__file__).with_suffix(".json")
-MODULES = ["", ".nn", ".metal", ".onnx", ".onnx.backend", ".coreml", ".text"]
+MODULES = ["", ".nn", ".metal", ".onnx", ".onnx.backend", ".coreml", ".text", ".torch"]
 # Only the package itself calls these.
 PRIVATE_CONSTRUCTORS = {"Executable", "Tensor"}
 

@@ -28,7 +28,7 @@ def power_unit(x: Tensor, p: int, axes: Sequence[int]) -> Tensor:
     return mg.where(peak > 0, peak / clamp(peak, 1, 2.0 ** (_LARGEST_EXPONENT / p)), 1)
 
 
-def norm(x: Tensor, p: int, sums: Callable[[Tensor], Tensor]) -> Tensor:
+def norm(x: Tensor, p: float, sums: Callable[[Tensor], Tensor]) -> Tensor:
     """The p-norm of each set of elements that `sums` adds up, without scaling."""
     return mg.sqrt(sums(x * x)) if p == 2 else sums(mg.abs(x) ** p) ** (1 / p)
 

@@ -15,15 +15,13 @@ from mpsgraph._frontend.shapes import (
     along,
     axis_of,
     choice,
-    extent_tensor,
     fixed_length,
     is_float,
     item,
     positions,
-    product,
-    repeat,
     widen,
 )
+from mpsgraph._frontend.unique import unique_slices
 from mpsgraph.onnx._importer import Node
 from mpsgraph.onnx._registry import converts
 
@@ -147,37 +145,11 @@ def compress(node: Node, x: Tensor, condition: Tensor, *, axis: int | None = Non
     return mg.take(x, mg.nonzero(condition)[0], axis=axis)
 
 
-def _lexicographic_order(rows: Tensor) -> Tensor:
-    """A stable order of a matrix's rows: sorts by each column in turn, from the last."""
-    keys = mg.astype(rows, mg.uint8) if rows.dtype == mg.bool else rows
-    count, width = _ops.extents(rows)
-    if isinstance(width, int) and width == 1:
-        return mg.argsort(keys[:, 0], stable=True)
-
-    def sort_by_column(step: Tensor, order: Tensor) -> Tensor:
-        column = mg.take(mg.take(keys, width - 1 - step, axis=1), order, axis=0)
-        return mg.take(order, mg.argsort(column, stable=True), axis=0)
-
-    return repeat(rows.graph, width, sort_by_column, rows.graph.arange(count))
-
-
 @converts("Unique")
 def unique(node: Node, x: Tensor, *, axis: int | None = None, sorted: int = 1) -> tuple[Tensor, ...]:
     if axis is None:
         x, axis = mg.reshape(x, (-1,)), 0
-    count, *rest = _ops.extents(moved := mg.moveaxis(x, axis, 0))
-    rows = mg.reshape(moved, [count, product(rest)])
-    order = _lexicographic_order(rows)
-    rank = node.graph.arange(count)
-    current = mg.take(rows, order, axis=0)
-    previous = mg.take(current, mg.maximum(rank - 1, 0), axis=0)
-    same = (current == previous) | ((current != current) & (previous != previous))
-    starts_group = ~mg.all(same, axis=1) | (rank == 0)
-    starts = mg.nonzero(starts_group)[0]
-    first = mg.take(order, starts, axis=0)
-    counts = mg.concat([starts, extent_tensor(node.graph, count)[None]])[1:] - starts
-    group = mg.cumulative_sum(mg.astype(starts_group, mg.int64)) - 1
-    inverse = mg.take(group, mg.argsort(order), axis=0)
+    first, inverse, counts = unique_slices(x, axis)
     if not sorted:
         by_occurrence = mg.argsort(first)
         first, counts = mg.take(first, by_occurrence, axis=0), mg.take(counts, by_occurrence, axis=0)

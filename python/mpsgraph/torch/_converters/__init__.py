@@ -1,0 +1,15 @@
+"""Importing this fills the registry."""
+
+from . import (  # noqa: F401
+    control,
+    creation,
+    elementwise,
+    indexing,
+    layers,
+    layout,
+    reductions,
+    sizes,
+    sorting,
+    special,
+    windows,
+)

@@ -1,0 +1,87 @@
+"""Has PyTorch turn a model into the ops that we convert: the others decomposed, and none in place."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import fx
+from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
+from torch._dispatch.python import enable_python_dispatcher
+from torch._dynamo.convert_frame import compile_lock
+from torch._functorch._aot_autograd.functional_utils import has_data_mutation
+from torch._guards import detect_fake_mode
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_functionalize
+from torch.export.exported_program import _override_composite_implicit_decomp
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.symbolic_shapes import PropagateUnbackedSymInts, ShapeEnv
+from torch.fx.traceback import preserve_node_meta
+
+from ._registry import converter_for
+from ._tensors import Example
+
+aten = torch.ops.aten
+
+# PyTorch takes these apart before any table of decompositions is asked.
+_COMPOSITES_KEPT_WHOLE = """
+    linear.default matmul.default scaled_dot_product_attention.default
+    layer_norm.default rms_norm.default group_norm.default lstm.input gru.input
+    adaptive_avg_pool2d.default adaptive_avg_pool3d.default
+    upsample_nearest1d.vec upsample_nearest2d.vec upsample_nearest3d.vec
+    _upsample_nearest_exact1d.vec _upsample_nearest_exact2d.vec _upsample_nearest_exact3d.vec
+    upsample_linear1d.vec upsample_bilinear2d.vec upsample_trilinear3d.vec upsample_bicubic2d.vec
+    _upsample_bilinear2d_aa.vec _upsample_bicubic2d_aa.vec
+"""
+# PyTorch has decompositions for these, but does not apply them on the way to Core ATen.
+_ALSO_DECOMPOSED = """
+    _addmm_activation _batch_norm_no_update _batch_norm_with_update _batch_norm_with_update_functional
+    _native_batch_norm_legit _native_batch_norm_legit_functional native_batch_norm
+    addmv as_strided_copy diag dist narrow_copy nll_loss permute_copy special_ndtr
+    tril_indices triu_indices unbind_copy view_copy
+"""
+
+
+@functools.cache
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    table = _core_aten_decompositions_post_autograd()
+    table |= get_decompositions([getattr(aten, name) for name in _ALSO_DECOMPOSED.split()])
+    return {op: function for op, function in table.items() if converter_for(op) is None}
+
+
+@contextmanager
+def keeping_layers_whole() -> Iterator[None]:
+    """What `ExportedProgram.run_decompositions` does for the ops that are left out of its table."""
+    ops = [functools.reduce(getattr, name.split("."), aten) for name in _COMPOSITES_KEPT_WHOLE.split()]
+    # The override is for the whole process, so it must not overlap another.
+    with (
+        compile_lock,
+        _override_composite_implicit_decomp(dict.fromkeys(ops, lambda *_, **__: NotImplemented)),
+    ):
+        yield
+
+
+def functional(module: fx.GraphModule, examples: Sequence[Example]) -> tuple[fx.GraphModule, list[int]]:
+    """The module traced anew, and the positions of the arguments that it wrote to.
+
+    Their new values follow its results. `run_decompositions` would do as much, in several times as long.
+    """
+    written: list[int] = []
+
+    def run(*arguments: Any) -> list[Any]:
+        # This interpreter keeps each node's Python line, and what is known of sizes that depend on data.
+        results = PropagateUnbackedSymInts(module).run(*arguments)
+        written.extend(i for i, argument in enumerate(arguments) if has_data_mutation(argument))
+        return [*results, *(arguments[position] for position in written)]
+
+    mode = detect_fake_mode(examples) or FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True)
+    # Ops with side effects are chained by tokens. They are refused later, by name.
+    functionalizing = FunctionalTensorMode(_allow_token_discovery=True)
+    tracer = make_fx(dispatch_functionalize(run, functionalizing), decompositions())
+    with keeping_layers_whole(), enable_python_dispatcher(), torch.no_grad(), mode, preserve_node_meta():
+        traced = tracer(*examples)
+    traced.graph.eliminate_dead_code()
+    return traced, written

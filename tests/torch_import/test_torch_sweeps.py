@@ -1,0 +1,58 @@
+"""A part of the sweeps that `opinfo.py` and `torch_models.py` run in full, and two real models."""
+
+import numpy as np
+import pytest
+import torch
+
+import mpsgraph.torch
+from mpsgraph.torch._registry import converter_for
+from mpsgraph.torch._tracing import decompositions
+
+pytestmark = pytest.mark.slow
+
+
+def test_core_aten_is_converted_or_decomposed():
+    names = [
+        name[6:].partition(".") for name in torch._C._dispatch_get_all_op_names() if name[:6] == "aten::"
+    ]
+    ops = [getattr(getattr(torch.ops.aten, name), overload or "default") for name, _, overload in names]
+    core = [op for op in ops if torch.Tag.core in op.tags and "backward" not in op.name()]
+    missing = {
+        op.name().removeprefix("aten::")
+        for op in core
+        if not (converter_for(op) or op in decompositions() or op._schema.is_mutable or op._can_decompose())
+    }
+    assert len(core) > 150
+    # Tracing itself answers the last.
+    assert missing <= {"_fft_c2r", "_fft_r2c", "sym_is_contiguous"}
+
+
+def test_a_seeded_part_of_opinfo(device):
+    import opinfo
+
+    listed = opinfo.PAGE.read_text().partition("## Passing")[2]
+    names = [name for name in opinfo.entries() if f"`{name}`" in listed]
+    chosen = np.random.default_rng(0).choice(names, 60, replace=False).tolist()
+    results = {name: opinfo.run_entry(name, device, limit=3) for name in chosen}
+    assert not {name: result for name, result in results.items() if result["verdict"] != "pass"}
+
+
+@pytest.mark.parametrize("route", ["check_export", "check_compile"])
+@pytest.mark.parametrize("name", ["llama", "resnet"])
+def test_architectures(name, route):
+    import torch_models
+
+    getattr(torch_models, route)(name, "cpu")
+
+
+def test_t5_translates_through_generate():
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained("google-t5/t5-small")
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained("google-t5/t5-small")
+    inputs = tokenizer("translate English to German: The house is wonderful.", return_tensors="pt")
+    expected = model.generate(**inputs, max_new_tokens=12)
+    model.forward = torch.compile(model.forward, backend=mpsgraph.torch.backend, fullgraph=True)
+    found = model.generate(**inputs, max_new_tokens=12, cache_implementation="static", disable_compile=True)
+    assert found.tolist() == expected.tolist()
+    assert tokenizer.decode(found[0], skip_special_tokens=True) == "Das Haus ist wunderbar."
