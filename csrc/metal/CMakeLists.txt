@@ -15,3 +15,11 @@ if(APPLE)
 else()
   target_sources(mpsgraph PRIVATE absent.cpp)
 endif()
+
+# For the tests that run the kernels under sanitizers and on an NVIDIA GPU. A source archive may lack it.
+set(plan_writer ${PROJECT_SOURCE_DIR}/tests/metal_kernels/write_plan.cpp)
+if(NOT APPLE AND EXISTS ${plan_writer})
+  add_executable(write_metal_plan EXCLUDE_FROM_ALL ${plan_writer})
+  target_link_libraries(write_metal_plan PRIVATE mpsgraph_metal_passes mpsgraph)
+  set_target_properties(write_metal_plan PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endif()

@@ -13,37 +13,41 @@
 namespace mg::metal {
 namespace {
 
-// Walks the nodes in order. One without a kernel joins the open segment, which closes when a kernel needs a
-// result of it. A kernel that needs none runs ahead of it.
+// Walks the nodes in order. One without a kernel joins the open segment. A kernel that needs nothing of that
+// segment runs ahead of it, and any other waits. The segment closes when a node needs what a waiting kernel makes.
 class Planner {
  public:
   Planner(KernelChoice choice, const System& system)
       : system_(system),
         graph_(std::move(choice.graph)),
         kernels_(std::move(choice.kernels)),
+        is_absorbed_(std::move(choice.is_absorbed)),
         schedule_(graph_,
                   {.compute = nullptr,
                    .copy = [this](const View& from, const View& to) { add_copy(from, to); },
                    .add_constant = [this](const TensorData& constant) { return add_constant(constant); }}),
         is_open_(graph_.value_count()),
-        meets_kernel_(graph_.value_count()) {}
+        is_waiting_(graph_.value_count()),
+        is_kernel_result_(graph_.value_count()),
+        is_kernel_operand_(graph_.value_count()),
+        is_in_place_(graph_.value_count()) {}
 
   Plan run() && {
     find_values_that_meet_kernels();
     for (const Node& node : graph_.nodes()) {
-      if (const auto kernel = kernels_.find(node.result()); kernel != kernels_.end()) {
-        add_kernel(node, kernel->second);
-      } else if (node.op == Op::Reshape && meets_kernel_[node.result()] && !is_open_[node.operands[0]]) {
-        schedule_.plan_view(node);
+      if (is_absorbed_[node.result()] && !kernels_.contains(node.result())) continue;
+      if (is_kernel_result_[node.result()]) {
+        add_or_defer(node);
       } else if (may_only_rename(node) && !system_.holds(Assumption::SelectCopies)) {
-        if (is_open_[node.operands[0]]) close_segment();
+        if (is_open_[node.operands[0]]) catch_up();
         schedule_.plan_view(node);  // so a copy delivers it
       } else {
+        if (std::ranges::any_of(node.operands, [&](ValueId operand) { return is_waiting_[operand]; })) catch_up();
         open_.push_back(&node);
         is_open_[node.result()] = true;
       }
     }
-    close_segment();
+    catch_up();
     schedule_.deliver_outputs();
     finish_segments();
     find_strided_ends();
@@ -52,16 +56,17 @@ class Planner {
   }
 
  private:
-  // The operands and results of kernels, and their reshapes, which need no step.
+  // A reshape of a kernel's result needs no step.
   void find_values_that_meet_kernels() {
-    for (const Node& node : graph_.nodes()) {
-      meets_kernel_[node.result()] =
-          kernels_.contains(node.result()) || (node.op == Op::Reshape && meets_kernel_[node.operands[0]]);
-    }
-    for (auto node = graph_.nodes().rbegin(); node != graph_.nodes().rend(); ++node) {
-      if (kernels_.contains(node->result()) || (node->op == Op::Reshape && meets_kernel_[node->result()])) {
-        for (const ValueId operand : node->data_operands()) meets_kernel_[operand] = true;
+    for (const auto& [first, kernel] : kernels_) {
+      for (const KernelJob& job : kernel.jobs) {
+        is_kernel_result_[job.result] = true;
+        is_in_place_[job.result] = job.is_in_place();
+        for (const ValueId operand : job.operands) is_kernel_operand_[operand] = true;
       }
+    }
+    for (const Node& node : graph_.nodes()) {
+      if (node.op == Op::Reshape) is_kernel_result_[node.result()] = is_kernel_result_[node.operands[0]];
     }
   }
 
@@ -97,36 +102,71 @@ class Planner {
                            row_major(graph_.rank(result)));
       }
       for (const Node* user : schedule_.users(value)) {
-        const auto kernel = kernels_.find(user->result());
-        const bool keeps_memory =
-            kernel == kernels_.end() ? user->op == Op::Reshape : kernel->second.in_place;
+        const bool keeps_memory = user->op == Op::Reshape || is_in_place_[user->result()];
         if (keeps_memory && user->operands[0] == value) pending.push_back(user->result());
       }
     }
     return temporary_for(result);
   }
 
+  View read_as(ValueId value, const Shape& shape) {
+    return View::dense(schedule_.read(value).ref, graph_.dtype(value), shape, row_major(shape.size()));
+  }
+
   // The first update of a chain starts from a copy of the input. A run leaves it out if the two are one.
-  View memory_for_update(const Node& node) {
-    const View source = schedule_.read(node.operands[0]);
+  View memory_for_update(const KernelJob& job) {
+    const View source = read_as(job.operands[0], graph_.shape(job.result));
     if (schedule_.placement(source.ref.block).kind == Placement::Kind::Output) return source;
-    const View target = memory_for_kernel(node.result());
+    const View target = memory_for_kernel(job.result);
     schedule_.allow_in_place(target, source);
     add_copy(source, target);
     schedule_.tick();
     return target;
   }
 
-  void add_kernel(const Node& node, const NodeKernel& kernel) {
-    // The open segment may read what an update is about to change.
-    if (kernel.in_place || std::any_of(node.operands.begin(), node.operands.end(),
-                                       [&](ValueId operand) { return is_open_[operand]; })) {
-      close_segment();
+  // For a node at which a kernel runs, or a reshape of a kernel's result.
+  void add_or_defer(const Node& node) {
+    const auto is_late = [&](ValueId value) { return is_open_[value] || is_waiting_[value]; };
+    // The open segment, or a kernel that waits for it, may read what an update is about to change.
+    const auto must_wait = [&](const KernelJob& job) {
+      return (job.is_in_place() && !open_.empty()) || std::ranges::any_of(job.operands, is_late);
+    };
+    const auto found = kernels_.find(node.result());
+    if (found == kernels_.end()) {
+      is_waiting_[node.result()] = is_late(node.operands[0]);
+      if (!is_waiting_[node.result()]) schedule_.plan_view(node);
+    } else if (std::ranges::any_of(found->second.jobs, must_wait)) {
+      for (const KernelJob& job : found->second.jobs) is_waiting_[job.result] = true;
+    } else {
+      add_kernel(found->second);
     }
-    const View result = kernel.in_place ? memory_for_update(node) : memory_for_kernel(node.result());
-    schedule_.define(node.result(), result);
-    Step step{StepKind::Kernel, {}, {result}, nullptr, kernel};
-    for (const ValueId operand : kernel.operands) step.reads.push_back(schedule_.read(operand));
+    if (is_waiting_[node.result()]) waiting_.push_back(&node);
+  }
+
+  void catch_up() {
+    close_segment();
+    is_waiting_.assign(is_waiting_.size(), false);
+    for (const Node* node : std::exchange(waiting_, {})) add_or_defer(*node);
+  }
+
+  void add_kernel(MetalKernel& kernel) {
+    Step step{StepKind::Kernel, {}, {}, nullptr, std::nullopt};
+    for (const KernelJob& job : kernel.jobs) {
+      if (job.is_in_place()) schedule_.define(job.result, memory_for_update(job));
+    }
+    for (const KernelJob& job : kernel.jobs) {
+      step.writes.push_back(job.is_in_place() ? schedule_.locate(job.result) : memory_for_kernel(job.result));
+      if (!job.is_in_place()) schedule_.define(job.result, step.writes.back());
+      if (job.partials > 0) step.writes.push_back(schedule_.temporary(DType::Float32, {job.partials}, {0}));
+      const Graph& body = *job.body.graph;
+      for (size_t i = job.first_operand(); i < job.operands.size(); ++i) {
+        // Strides are by the axes that the job knows.
+        step.reads.push_back(std::ranges::count(job.strided, i, &StridedBuffer::buffer) > 0
+                                 ? read_as(job.operands[i], body.shape(body.inputs()[i].value))
+                                 : schedule_.read(job.operands[i]));
+      }
+    }
+    step.kernel = std::move(kernel);
     plan_.steps.push_back(std::move(step));
     schedule_.tick();
   }
@@ -148,8 +188,9 @@ class Planner {
       const std::span<const Node* const> users = schedule_.users(result);
       if (schedule_.is_output(result)) {
         step.writes.push_back(schedule_.write(result, row_major(graph_.rank(result))));
-      } else if (std::any_of(users.begin(), users.end(),
-                             [&](const Node* user) { return !is_open_[user->result()]; })) {
+      } else if (is_kernel_operand_[result] || std::any_of(users.begin(), users.end(), [&](const Node* user) {
+                   return !is_open_[user->result()] && !is_absorbed_[user->result()];
+                 })) {
         step.writes.push_back(temporary_for(result));
         schedule_.define(result, step.writes.back());
       } else {
@@ -221,22 +262,30 @@ class Planner {
     };
     for (const Step& step : plan_.steps) {
       const std::vector<bool> tolerates = step.graph ? tolerates_strides(*step.graph) : std::vector<bool>();
-      const bool follows = !step.kernel || step.kernel->follows_strides;
+      const auto follows = [&](size_t buffer) {
+        return !step.kernel || step.kernel->launch.follows_strides(buffer);
+      };
       for (size_t i = 0; i < step.reads.size(); ++i)
-        note(step.reads[i], step.graph ? tolerates[step.graph->inputs()[i].value] : follows);
+        note(step.reads[i],
+             step.graph ? tolerates[step.graph->inputs()[i].value] : follows(step.writes.size() + i));
       for (size_t i = 0; i < step.writes.size(); ++i)
-        note(step.writes[i], step.graph ? tolerates[step.graph->outputs()[i].value] : follows);
+        note(step.writes[i], step.graph ? tolerates[step.graph->outputs()[i].value] : follows(i));
     }
   }
 
   const System& system_;
   const Graph graph_;
-  const std::unordered_map<ValueId, NodeKernel> kernels_;
+  std::unordered_map<ValueId, MetalKernel> kernels_;
+  const std::vector<bool> is_absorbed_;
   Schedule schedule_;
   Plan plan_;
   std::vector<const Node*> open_;
-  std::vector<bool> is_open_;  // by value
-  std::vector<bool> meets_kernel_;
+  std::vector<const Node*> waiting_;
+  std::vector<bool> is_open_;  // by value, as the rest are
+  std::vector<bool> is_waiting_;
+  std::vector<bool> is_kernel_result_;
+  std::vector<bool> is_kernel_operand_;
+  std::vector<bool> is_in_place_;
 };
 
 }  // namespace

@@ -25,7 +25,7 @@ struct Step {
   // A segment's graph has been through the workarounds, and has an input for each read and an output for each
   // write. Equal segments share one graph.
   GraphPtr graph;
-  std::optional<NodeKernel> kernel;
+  std::optional<MetalKernel> kernel;
 };
 
 struct Plan {

@@ -51,7 +51,8 @@ class MetalProgram final : public Program {
     std::vector<Binding> reads;
     std::vector<Binding> writes;
     std::shared_ptr<const Segment> segment;
-    std::optional<NodeKernel> kernel;
+    std::string kernel_name;
+    std::optional<KernelLaunch> kernel;
     __unsafe_unretained Pipeline pipeline = nil;  // the library keeps it
   };
 

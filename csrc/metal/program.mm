@@ -45,7 +45,7 @@ TensorData copy_to_byte_zero(Encoder& encoder, const TensorData& source) {
 
 MetalProgram::MetalProgram(const Graph& graph, const Supplies& supplies) {
   Plan plan = make_plan(graph, supplies.system,
-                        [&](const NodeKernel& kernel) { return supplies.kernels.pipeline(kernel) != nil; });
+                        [&](const MetalKernel& kernel) { return supplies.kernels.pipeline(kernel) != nil; });
   memory_ = std::move(plan.memory);
   strided_inputs_ = std::move(plan.strided_inputs);
   strided_outputs_ = std::move(plan.strided_outputs);
@@ -74,8 +74,11 @@ MetalProgram::MetalProgram(const Graph& graph, const Supplies& supplies) {
       added.reads.push_back(bind(step.reads[i], step.graph && indexed[step.graph->inputs()[i].value]));
     if (step.graph) bind_codes(*step.graph, added.reads);
     for (const View& view : step.writes) added.writes.push_back(bind(view, false));
-    if (step.kernel) added.pipeline = supplies.kernels.pipeline(*step.kernel);
-    added.kernel = std::move(step.kernel);
+    if (step.kernel) {
+      added.pipeline = supplies.kernels.pipeline(*step.kernel);
+      added.kernel_name = step.kernel->name;
+      added.kernel = std::move(step.kernel->launch);
+    }
     if (!step.graph) continue;
     std::shared_ptr<const Segment>& segment = compiled[step.graph.get()];
     if (!segment) segment = segments_.emplace_back(std::make_shared<Segment>(supplies.device, *step.graph));
@@ -157,7 +160,7 @@ std::vector<PlannedStep> MetalProgram::steps() const {
   std::vector<PlannedStep> listed;
   for (const CompiledStep& step : steps_) {
     if (step.kernel) {
-      listed.push_back({step.kind, step.kernel->name});
+      listed.push_back({step.kind, step.kernel_name});
     } else if (step.segment) {
       const auto number = std::find(segments_.begin(), segments_.end(), step.segment) - segments_.begin();
       listed.push_back({step.kind, segments_.size() == 1 ? "graph" : str("graph ", number)});

@@ -128,12 +128,13 @@ struct Metal4 {
   }
 };
 
-// Runs one SIMD group of a kernel with this body, and returns its buffer.
+// Runs two SIMD groups of a kernel with this body, and returns its buffer.
 const float* run_kernel(NSString* body, NSUInteger offset = 0, NSUInteger inline_bytes = 8) {
   NSString* source = [NSString
       stringWithFormat:@"#include <metal_stdlib>\nusing namespace metal;\n"
                         "struct Pair { uint a, b; };\n"
                         "kernel void f(device float* x [[buffer(0)]], constant Pair& pair [[buffer(1)]], "
+                        "threadgroup float* shared [[threadgroup(0)]], "
                         "uint i [[thread_position_in_grid]]) { %@ }",
                        body];
   MTLCompileOptions* options = [MTLCompileOptions new];
@@ -147,7 +148,8 @@ const float* run_kernel(NSString* body, NSUInteger offset = 0, NSUInteger inline
   [encoder setComputePipelineState:[gpu() newComputePipelineStateWithFunction:function error:nil]];
   [encoder setBuffer:buffer offset:offset atIndex:0];
   [encoder setBytes:pair length:inline_bytes atIndex:1];
-  [encoder dispatchThreadgroups:MTLSizeMake(1, 1, 1) threadsPerThreadgroup:MTLSizeMake(32, 1, 1)];
+  [encoder setThreadgroupMemoryLength:16 atIndex:0];
+  [encoder dispatchThreadgroups:MTLSizeMake(1, 1, 1) threadsPerThreadgroup:MTLSizeMake(64, 1, 1)];
   [encoder endEncoding];
   [list commit];
   [list waitUntilCompleted];
@@ -210,6 +212,15 @@ const Case kCases[] = {
        EXPECT(run_kernel(@"float s = simd_sum(i * 5.0f + 1.03125f); if (i == 7) x[0] = half(s);")[0] == 2512);
      }},
     {"partial_simd_sum", "only some threads", [] { run_kernel(@"if (i < 5) x[0] = simd_sum(1.0f);"); }},
+    {"barrier_and_shuffle", "",
+     [] {
+       EXPECT(run_kernel(@"if (i == 3) shared[0] = 7; threadgroup_barrier(mem_flags::mem_threadgroup);"
+                          "float s = simd_shuffle_xor(shared[0] + i, 1); if (i == 40) x[0] = s;")[0] == 48);
+     }},
+    {"missing_barrier_reads_nan", "",
+     [] { EXPECT(run_kernel(@"if (i == 3) shared[0] = 7; if (i == 40) x[0] = isnan(shared[0]);")[0] == 1); }},
+    {"partial_barrier", "threadgroup reached a barrier",
+     [] { run_kernel(@"if (i < 32) threadgroup_barrier(mem_flags::mem_threadgroup);"); }},
     {"kernel_with_double", "does not compile", [] { run_kernel(@"x[0] = double(i);"); }},
     {"lost_address_space", "does not compile", [] { run_kernel(@"float* y = x; y[0] = 1;"); }},
     {"misaligned_kernel_buffer", "not aligned", [] { run_kernel(@"x[0] = 1;", 2); }},

@@ -92,7 +92,7 @@ def test_quantized_linear(standin, dtype, bits, zero_point):
         noise((50, 3), dtype, 1),
         (zero_point + np.arange(150).reshape(50, 3) % 3).astype(dtype),
     )
-    x, bias = noise((3, 3, 40), dtype, 2), noise(50, dtype, 3)
+    x, bias = noise((3, 6, 40), dtype, 2), noise(50, dtype, 3)
     weight = ((levels - wide(zero_points)[..., None]) * wide(scales)[..., None]).reshape(50, 48)[:, :40]
     constants = [packed, scales, zero_points, bias]
     primitive("quantized_linear", x, constants=constants, bits=bits, block_size=16)  # runs the probe

@@ -34,6 +34,11 @@ def affine(format, shape, block_size, dtype=np.float32, zero_dtype=np.uint8, see
     return (data, *parts), (values - zero_points) * scales + biases
 
 
+def without_kernel(x):
+    """x itself, through an op that only MPSGraph runs. Its neighbours then go to the segment too."""
+    return mg.cumulative_prod(x[None], axis=0)[0]
+
+
 def layer(seed):
     parts, weight = affine("u4", (64, 64), 32, seed=seed)
     return lambda x: project(x, *parts), weight.T
@@ -48,7 +53,7 @@ def test_one_row_is_one_kernel_in_every_format(format):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize("rows", [(), (2, 4), (9,)])
+@pytest.mark.parametrize("rows", [(), (2, 4), (17,)])
 @pytest.mark.parametrize(("format", "block_size"), [("u4", 32), ("u4", 6), ("gguf:q6_k", 256)])
 def test_scales_zero_points_and_both_biases(standin, dtype, rows, format, block_size):
     parts, weight = affine(format, (11, 3 * block_size), block_size, dtype)
@@ -56,8 +61,8 @@ def test_scales_zero_points_and_both_biases(standin, dtype, rows, format, block_
     exe = compiled(lambda x: project(x, *parts, bias, format=format, block_size=block_size), x)
     with standin.recording() as record:
         assert_close(exe(x).numpy(), x.astype(np.float64) @ weight[:, :-1].T + bias.astype(float), dtype)
-    assert kinds(exe, x) == ["segment" if rows == (9,) else "kernel"]
-    assert bool(record.selectors[DEQUANTIZE]) == (rows == (9,) and block_size != 6)
+    assert kinds(exe, x) == ["segment" if rows == (17,) else "kernel"]
+    assert bool(record.selectors[DEQUANTIZE]) == (rows == (17,) and block_size != 6)
 
 
 @pytest.mark.parametrize("zero_dtype", [np.int8, np.uint16, np.int32, np.int64, np.float16])
@@ -120,7 +125,7 @@ def test_plain_codes_go_from_their_file_into_a_half_product(standin, tmp_path, f
 
 
 def test_a_long_weight_is_expanded_in_tiles():
-    (parts, weight), x, bias = affine("u4", (32770, 16), 16), noise((9, 16)), noise(32770)
+    (parts, weight), x, bias = affine("u4", (32770, 16), 16), noise((17, 16)), noise(32770)
     result = compiled(lambda x: project(x, *parts, bias, block_size=16), x)(x)
     assert_close(result.numpy(), x.astype(np.float64) @ weight.T + bias)
 
@@ -139,7 +144,7 @@ def test_the_kernel_and_a_segment_share_one_copy_of_a_weight():
 @pytest.mark.parametrize("place", [np.copy, on_metal])
 def test_a_kernel_between_two_segments_takes_one_commit_and_no_host_wait(standin, place):
     (function, weight), x = layer(0), noise((1, 64))
-    exe = compiled(lambda x: {"y": mg.tanh(function(mg.sin(x)))}, x)
+    exe = compiled(lambda x: {"y": mg.tanh(without_kernel(function(without_kernel(mg.sin(x)))))}, x)
     assert kinds(exe, x) == ["segment", "kernel", "segment"]
     feed, out = place(x), place(np.zeros_like(x))
     with standin.recording() as record, standin.paused():
@@ -155,7 +160,10 @@ def test_a_kernel_between_two_segments_takes_one_commit_and_no_host_wait(standin
 def test_kernels_run_ahead_of_the_open_segment_and_share_an_encoder(standin):
     (first, a), (second, b), (third, c), x = layer(0), layer(2), layer(4), noise((2, 64))
     exe = compiled(
-        lambda x: mg.sin(first(x)) + mg.reshape(third(mg.reshape(second(x), (2, 1, 64))), (2, 64)), x
+        lambda x: without_kernel(
+            mg.sin(without_kernel(first(x))) + third(second(x).reshape((2, 1, 64)))[:, 0]
+        ),
+        x,
     )
     assert kinds(exe, x) == ["kernel", "kernel", "kernel", "segment"]
     with standin.recording() as record:
@@ -169,7 +177,7 @@ def test_equal_layers_share_one_executable_and_reuse_their_buffers(standin):
     graph = mg.Graph()
     y = graph.placeholder(("n", 64), mg.float32, name="x0")
     for function, _, shift in layers:
-        y = mg.sin(function(y) / 8 + shift)
+        y = mg.sin(without_kernel(function(y)) / 8 + shift)
     exe = graph.compile(y, device="metal")
     with standin.recording() as record:
         assert kinds(exe, x[:1]) == ["kernel", "segment"] * 12
@@ -188,7 +196,7 @@ def test_a_kernels_result_is_written_straight_into_one_output_and_copied_to_anot
 
     def model(x):
         y = function(x)
-        return mg.reshape(y, (128,)), mg.reshape(y, (4, 32)), y.T
+        return mg.reshape(y, (128,)), mg.reshape(y, (4, 32)), without_kernel(y).T
 
     exe = compiled(model, x)
     assert kinds(exe, x) == ["kernel", "segment", "copy"]
@@ -203,12 +211,12 @@ def test_an_update_runs_ahead_of_a_kernel_only_if_no_segment_reads_it(segment_re
 
     def step(*inputs):
         rows = mg.update_slice(*inputs)
-        return {"rows": rows, "y": function(rows) + (rows if segment_reads else 1)}
+        return {"rows": rows, "y": without_kernel(function(rows) + (rows if segment_reads else 1))}
 
     exe, feeds = compiled(step, state, row, at, strict=True), {"x0": state, "x1": row, "x2": at}
     expected = state.copy()
     expected[2] = row
-    kernels = [step.name for step in exe.plan(feeds) if step.kind == "kernel"]
+    kernels = [step.name for step in exe.plan(feeds) if step.kind == "kernel" and step.name != "elementwise"]
     assert kernels == ["write_slice", "block_linear"][:: -1 if segment_reads else 1]
     with copying(0):
         y = exe.run(feeds, out={"rows": state})["y"]

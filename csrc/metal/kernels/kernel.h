@@ -2,45 +2,40 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
-#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "ir/graph.h"
+#include "metal/kernels/job.h"
 
 namespace mg::metal {
 
-// A grid of one axis. It is rounded up to whole threadgroups, so a kernel must expect spare threads.
-struct ThreadGrid {
-  int64_t threads;
+// The buffers are each job's result and partials, then each job's operands, and then the parameters.
+struct KernelLaunch {
+  int64_t members = 0;
+  int64_t shared_bytes = 0;
+  std::vector<int64_t> passes;  // the threadgroups of each dispatch
   std::vector<uint32_t> parameters;
+  std::vector<StridedBuffer> strided;
+
+  std::vector<uint32_t> parameters_for(size_t pass, std::span<const TensorData> buffers) const;
+  bool follows_strides(size_t buffer) const;
 };
 
-// How one node runs. The function's buffers are the result, then `operands`, then the grid's parameters.
-struct NodeKernel {
-  std::string name;  // of the function
+// Jobs that need nothing of each other share a dispatch, and each has its own range of the threadgroups.
+struct MetalKernel {
+  explicit MetalKernel(std::vector<KernelJob> parts);
+  // The largest threadgroup that this source is launched with.
+  int64_t most_members() const;
+
+  std::vector<KernelJob> jobs;
+  std::string name;      // "block_linear", or "elementwise+scatter_rows"
+  std::string function;  // in the source
   std::string source;
-  ValueIds operands;
-  // The result's memory already holds the node's first operand, and the kernel changes only part of it.
-  bool in_place = false;
-  // Otherwise every buffer must be dense.
-  bool follows_strides = false;
-  // Takes the buffers of one run, the result first.
-  std::function<ThreadGrid(std::span<const TensorData>)> grid;
-  // A small graph of one node, whose operands are constants and whose kernel has the same source.
-  std::function<Graph()> sample;
+  KernelLaunch launch;
 };
 
-// Nothing unless we have a kernel for the node.
-std::optional<NodeKernel> kernel_for(const Graph& graph, const Node& node);
-
-// The families that it chooses from.
-std::optional<NodeKernel> block_linear_kernel(const Graph& graph, const Node& node);
-std::optional<NodeKernel> update_kernel(const Graph& graph, const Node& node);
-
-// What every source starts with.
-inline constexpr const char* kSourcePrelude = "#include <metal_stdlib>\nusing namespace metal;\n";
+// Whether a kernel that has these jobs, which may be none, can take one more.
+bool has_room(std::span<const KernelJob> jobs, const KernelJob& added);
 
 }  // namespace mg::metal

@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "device/device.h"
@@ -17,8 +18,8 @@ using Pipeline = id<MTLComputePipelineState>;
 
 struct KernelDispatch {
   Pipeline pipeline;
-  const NodeKernel* kernel;
-  std::vector<TensorData> buffers;  // the result first
+  const KernelLaunch* launch;
+  std::vector<TensorData> buffers;
 };
 
 // They share one compute encoder, and take effect in order. The caller has called `will_use`.
@@ -30,19 +31,20 @@ class KernelLibrary {
   KernelLibrary(Device& owner, id<MTLDevice> device, Queue& queue)
       : owner_(owner), device_(device), queue_(queue) {}
 
-  // The first call for a source compiles it and runs its sample. If either goes wrong there is one warning,
-  // and the answer is nil from then on.
-  Pipeline pipeline(const NodeKernel& kernel);
+  // The first call for a source compiles it and runs its sample. If either goes wrong the answer is nil
+  // from then on, and there is one warning for all the kernels of that name.
+  Pipeline pipeline(const MetalKernel& kernel);
 
  private:
-  Pipeline compile(const NodeKernel& kernel);
-  void try_sample(Pipeline pipeline, const NodeKernel& kernel);
+  Pipeline compile(const MetalKernel& kernel);
+  void try_sample(Pipeline pipeline, const MetalKernel& kernel);
 
   Device& owner_;
   id<MTLDevice> device_;
   Queue& queue_;
   std::mutex mutex_;
-  std::unordered_map<std::string, Held<Pipeline>> pipelines_;  // by name and source
+  std::unordered_map<std::string, Held<Pipeline>> pipelines_;  // by source
+  std::unordered_set<std::string> warned_of_;
 };
 
 }  // namespace mg::metal

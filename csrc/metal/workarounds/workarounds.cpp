@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "ir/rewrite.h"
+#include "metal/kernels/job.h"
 #include "metal/workarounds/rules.h"
 
 namespace mg::metal {
@@ -165,12 +166,12 @@ bool has_fused(const Graph& graph, const Node& node) {
     case Op::IntegerLinear:
       return true;
     default:
-      return false;
+      return has_kernel_form(graph, node);
   }
 }
 
 Graph apply_workarounds(const Graph& graph, const System& system) {
-  Graph result = expand_packed_weights(rewrite(merge_products(graph), prepare), system);
+  Graph result = expand_packed_weights(rewrite(merge_products(decompose_kernel_ops(graph)), prepare), system);
   result = keep_channels_last(apply_remedies(result, kLayerRemedies, system));
   result = keep_rows_flat(apply_remedies(result, kOperandRemedies, system));
   if (system.has(Fault::FlattenedOperand)) result = flatten_ahead_of_products(result);

@@ -20,11 +20,13 @@ target_compile_options(standin_flags INTERFACE "$<$<COMPILE_LANGUAGE:OBJCXX>:SHE
   -D__MAC_OS_X_VERSION_MAX_ALLOWED=270000 -O0>")
 
 file(GLOB sources CONFIGURE_DEPENDS *.mm)
-add_library(apple_standin SHARED EXCLUDE_FROM_ALL arc_shim.cpp ${sources})
+add_library(apple_standin SHARED EXCLUDE_FROM_ALL arc_shim.cpp threadgroups.cpp traffic.cpp ${sources})
 set_source_files_properties(arc_shim.cpp PROPERTIES COMPILE_OPTIONS "-idirafter;${gcc_include};-fno-strict-aliasing")
+set_source_files_properties(threadgroups.cpp traffic.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_options(apple_standin PRIVATE -UNDEBUG -Wno-unused-parameter
   $<$<COMPILE_LANGUAGE:OBJCXX>:-Wno-incomplete-implementation>)
-target_compile_definitions(apple_standin PRIVATE STANDIN_COMPILER="${CMAKE_OBJCXX_COMPILER}" STANDIN_KERNELS="${output}")
+target_compile_definitions(apple_standin PRIVATE STANDIN_COMPILER="${CMAKE_OBJCXX_COMPILER}" STANDIN_KERNELS="${output}"
+                           STANDIN_STDLIB="${CMAKE_CURRENT_SOURCE_DIR}/metal_stdlib")
 # One translation unit, since parsing Foundation is most of the cost of each.
 set_target_properties(apple_standin PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 # The shim overrides symbols of the last two, so this order matters.

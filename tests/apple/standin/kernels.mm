@@ -11,10 +11,12 @@
 #include <cstdio>
 #include <fstream>
 #include <map>
+#include <sstream>
 #include <string>
 #include <vector>
 
-#include "simd_group.h"
+#include "threadgroups.h"
+#include "traffic.h"
 #include "view.h"
 
 using namespace standin;
@@ -23,31 +25,9 @@ namespace {
 
 constexpr NSUInteger kBufferSlots = 31;
 constexpr NSUInteger kMaxInlineBytes = 4096;
-// Below the usual 1024, as it is for a kernel that needs many registers.
-constexpr NSUInteger kMaxThreads = 192;
-
-// Real address spaces, so that a pointer which lacks one or crosses between two fails as it does in Metal.
-// There is no standard library, so a kernel can use only what is here.
-constexpr const char* kShadingPrelude = R"(
-#define kernel
-#define thread
-#define device __attribute__((address_space(1)))
-#define constant const __attribute__((address_space(2)))
-#pragma GCC poison double threadgroup vertex fragment
-using uchar = unsigned char;
-using ushort = unsigned short;
-using uint = unsigned;
-using ulong = unsigned long;
-using half = _Float16;
-template <class To, class From> To as_type(From value) { return __builtin_bit_cast(To, value); }
-extern "C" { float (*standin_simd_sum)(float); }
-namespace metal {
-template <class T> T min(T a, T b) { return b < a ? b : a; }
-inline bool isnan(float x) { return x != x; }
-inline float ldexp(float x, int exponent) { return __builtin_ldexpf(x, exponent); }
-inline float simd_sum(float x) { return standin_simd_sum(x); }
-}
-)";
+constexpr NSUInteger kMaxSharedBytes = 32768;
+// Below the usual 1024, as it is for a kernel that needs many registers and does not ask for more threads.
+constexpr NSUInteger kUnpromisedThreads = 192;
 
 struct Kernel {
   struct Argument {
@@ -56,9 +36,11 @@ struct Kernel {
     size_t alignment = 0;
   };
 
-  void (*run_thread)(char* const* buffers, unsigned thread) = nullptr;
+  std::string text;  // with its library and its entry point
+  RunThread run_thread = nullptr;
   std::map<NSUInteger, Argument> arguments;  // by slot
-  bool uses_simd_groups = false;
+  NSUInteger max_threads = kUnpromisedThreads;
+  bool takes_shared = false;
   bool miscompiled = false;
 };
 
@@ -70,8 +52,13 @@ std::string between(const std::string& text, const std::string& before, const st
   return text.substr(start + before.size(), end - start - before.size());
 }
 
-// C++ that calls the kernel for one thread. Only buffers and the thread's position are modelled.
+// C++ that calls the kernel for one thread of a grid with one axis.
 std::string entry_point(const std::string& source, const std::string& name, Kernel& kernel) {
+  static const std::map<std::string, std::string> positions{
+      {"thread_position_in_grid", "group * members + member"},
+      {"threadgroup_position_in_grid", "group"},
+      {"thread_position_in_threadgroup", "member"},
+      {"threads_per_threadgroup", "members"}};
   const std::string parameters = between(source, "kernel void " + name + "(", ") {") + ",";
   std::string arguments;
   std::string layouts;
@@ -79,13 +66,18 @@ std::string entry_point(const std::string& source, const std::string& name, Kern
     const std::string attribute = between(parameters, " [[", "]]", start);
     const std::string declaration = between(parameters, "", " [[", start);
     arguments += start > 0 ? ", " : "";
-    if (attribute == "thread_position_in_grid") {
-      arguments += "index";
+    if (positions.contains(attribute)) {
+      arguments += positions.at(attribute);
+      continue;
+    }
+    const size_t mark = declaration.find_last_of("*&");
+    require(mark != std::string::npos, "a buffer argument must be a pointer or a reference");
+    if (attribute == "threadgroup(0)") {
+      arguments += "(" + declaration.substr(0, mark) + "*)shared";
+      kernel.takes_shared = true;
       continue;
     }
     const std::string slot = between(attribute, "buffer(", ")");
-    const size_t mark = declaration.find_last_of("*&");
-    require(mark != std::string::npos, "a buffer argument must be a pointer or a reference");
     arguments +=
         (declaration[mark] == '&' ? "*(" : "(") + declaration.substr(0, mark) + "*)buffers[" + slot + "]";
     kernel.arguments[std::stoul(slot)] = {declaration.find("const") == std::string::npos};
@@ -93,68 +85,79 @@ std::string entry_point(const std::string& source, const std::string& name, Kern
     layouts +=
         "extern \"C\" const unsigned layout" + slot + "[] = {sizeof(" + type + "), alignof(" + type + ")};\n";
   }
-  return layouts + "extern \"C\" void run_thread(char* const* buffers, unsigned index) { " + name + "(" +
-         arguments + "); }\n";
+  return layouts +
+         "extern \"C\" void run_thread(char* const* buffers, void* shared, uint group, uint member, "
+         "uint members) { " +
+         name + "(" + arguments + "); }\n";
 }
 
-bool compile_kernel(const std::string& source, const std::string& library) {
-  const char* arguments[] = {"env",          "-u",
-                             "LD_PRELOAD",   STANDIN_COMPILER,
-                             "-xc++",        "-std=c++14",
-                             "-O1",          "-shared",
-                             "-fPIC",        "-ffp-contract=off",
-                             "-nostdinc",    "-Wall",
-                             "-Werror",      "-Wno-unknown-attributes",
-                             source.c_str(), "-lm",
-                             "-o",           library.c_str(),
-                             nullptr};
+bool compile_kernel(const std::string& source, const std::string& library, bool counts_bytes) {
+  std::istringstream flags(
+      "-xc++ -std=c++14 -O1 -march=native -shared -fPIC -ffp-contract=off -fno-strict-aliasing -nostdinc "
+      "-nostdlib -Wall -Werror -Wno-unknown-attributes -Wno-builtin-macro-redefined "
+      "-Wno-unused-variable" +
+      std::string(counts_bytes ? " -fsanitize-coverage=func,trace-loads,trace-stores" : ""));
+  std::vector<std::string> words{"env", "-u", "LD_PRELOAD", STANDIN_COMPILER};
+  for (std::string word; flags >> word;) words.push_back(word);
+  words.insert(words.end(), {source, "-lm", "-lgcc", "-o", library});
+  std::vector<char*> arguments;
+  for (std::string& word : words) arguments.push_back(word.data());
+  arguments.push_back(nullptr);
   pid_t child = 0;
-  if (posix_spawnp(&child, "env", nullptr, nullptr, const_cast<char**>(arguments), environ) != 0)
-    return false;
+  if (posix_spawnp(&child, "env", nullptr, nullptr, arguments.data(), environ) != 0) return false;
   int status = -1;
   while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
   return status == 0;
 }
 
+template <class Function>
+void set_hook(void* library, const char* name, Function* function) {
+  *static_cast<Function**>(dlsym(library, name)) = function;
+}
+
 // Kept beside the stand-in, by content, since many processes ask for the same one.
-void* load_compiled(const std::string& text) {
+void* load_compiled(std::string text, bool counts_bytes) {
+  if (counts_bytes) text = "#define STANDIN_INSTRUMENTED\n#define STANDIN_COUNTS_BYTES\n" + text;
   const std::string path = STANDIN_KERNELS "/kernel-" + std::to_string(std::hash<std::string>()(text));
   if (access(path.c_str(), R_OK) != 0) {
-    const std::string mine = path + "." + std::to_string(getpid());
+    const std::string mine = path + "." + std::to_string(gettid());
     std::ofstream(mine + ".cpp") << text;
-    const bool compiled = compile_kernel(mine + ".cpp", mine) && std::rename(mine.c_str(), path.c_str()) == 0;
+    const bool compiled =
+        compile_kernel(mine + ".cpp", mine, counts_bytes) && std::rename(mine.c_str(), path.c_str()) == 0;
     std::remove((mine + ".cpp").c_str());
     require(compiled, "a kernel does not compile");
   }
   void* library = dlopen(path.c_str(), RTLD_NOW);
   require(library != nullptr, "a compiled kernel does not load");
+  set_hook(library, "standin_barrier", wait_at_barrier);
+  set_hook(library, "standin_simd", meet_simd_group);
+  set_hook(library, "standin_touch", traffic::touch);
   return library;
 }
 
+RunThread entry_of(void* library) { return reinterpret_cast<RunThread>(dlsym(library, "run_thread")); }
+
 void load_kernel(const std::string& source, const std::string& name, Kernel& kernel) {
-  void* library = load_compiled(source + entry_point(source, name, kernel));
-  kernel.run_thread = reinterpret_cast<decltype(Kernel::run_thread)>(dlsym(library, "run_thread"));
-  *static_cast<float (**)(float)>(dlsym(library, "standin_simd_sum")) = SimdGroup::sum;
+  kernel.text = source + entry_point(source, name, kernel);
+  // The address space is a macro here, and this attribute has its name.
+  if (const std::string attribute = "[[threadgroup(0)]]"; kernel.takes_shared)
+    kernel.text.erase(kernel.text.find(attribute), attribute.size());
+  void* library = load_compiled(kernel.text, false);
+  kernel.run_thread = entry_of(library);
   for (auto& [slot, argument] : kernel.arguments) {
     const auto* layout = static_cast<unsigned*>(dlsym(library, ("layout" + std::to_string(slot)).c_str()));
     argument.size = layout[0];
     argument.alignment = layout[1];
   }
-  kernel.uses_simd_groups = source.find("simd_sum(", source.find("kernel void ")) != std::string::npos;
+  if (const std::string promise = "[[max_total_threads_per_threadgroup("; source.find(promise) != source.npos)
+    kernel.max_threads = std::min<NSUInteger>(std::stoul(between(source, promise, ")")), kMostThreads);
   kernel.miscompiled = get("faulty_shader_compiler") != 0;
 }
 
-// Backwards, as threads have no order. A miscompiled kernel leaves out its first SIMD group.
-void run_grid(const Kernel& kernel, char* const* buffers, NSUInteger count) {
-  const NSUInteger first = kernel.miscompiled ? SimdGroup::kLanes : 0;
-  if (!kernel.uses_simd_groups) {
-    for (NSUInteger index = count; index-- > first;) kernel.run_thread(buffers, static_cast<unsigned>(index));
-    return;
-  }
-  SimdGroup group;
-  for (NSUInteger end = count; end > first; end -= SimdGroup::kLanes) {
-    group.run([&](unsigned lane) { kernel.run_thread(buffers, end - SimdGroup::kLanes + lane); });
-  }
+const std::string& shading_library() {
+  static const auto* text =
+      new std::string((std::ostringstream() << std::ifstream(STANDIN_STDLIB).rdbuf()).str());
+  return *text;
 }
 
 }  // namespace
@@ -177,7 +180,7 @@ void run_grid(const Kernel& kernel, char* const* buffers, NSUInteger count) {
 }
 
 - (NSUInteger)maxTotalThreadsPerThreadgroup {
-  return kMaxThreads;
+  return _kernel.max_threads;
 }
 @end
 
@@ -195,7 +198,7 @@ void run_grid(const Kernel& kernel, char* const* buffers, NSUInteger count) {
   const std::string header = "#include <metal_stdlib>";
   const size_t included = library->_source.find(header);
   require(included != std::string::npos, "a kernel needs metal_stdlib");
-  library->_source.replace(included, header.size(), kShadingPrelude);
+  library->_source.replace(included, header.size(), shading_library());
   return library;
 }
 
@@ -212,6 +215,7 @@ void run_grid(const Kernel& kernel, char* const* buffers, NSUInteger count) {
   StandinKernel* _pipeline;
   std::map<NSUInteger, View> _bound;
   std::map<NSUInteger, std::string> _inline;
+  NSUInteger _sharedBytes;
 }
 
 - (void)setComputePipelineState:(id<MTLComputePipelineState>)state {
@@ -235,16 +239,26 @@ void run_grid(const Kernel& kernel, char* const* buffers, NSUInteger count) {
   _inline[index].assign(static_cast<const char*>(bytes), length);
 }
 
+- (void)setThreadgroupMemoryLength:(NSUInteger)length atIndex:(NSUInteger)index {
+  enter(_cmd);
+  require(index == 0, "the stand-in models one block of threadgroup memory");
+  require(length % 16 == 0 && length <= kMaxSharedBytes,
+          "threadgroup memory must be a multiple of 16 bytes, and at most 32 KB");
+  _sharedBytes = length;
+}
+
 - (void)dispatchThreadgroups:(MTLSize)groups threadsPerThreadgroup:(MTLSize)threads {
   enter(_cmd);
   require(_pipeline != nil, "no pipeline state is set");
   require(groups.height == 1 && groups.depth == 1 && threads.height == 1 && threads.depth == 1,
           "the stand-in models only grids of one axis");
-  require(groups.width > 0 && threads.width > 0 && threads.width <= kMaxThreads,
-          "a grid is empty, or a threadgroup is larger than the pipeline allows");
   const Kernel& kernel = _pipeline->_kernel;
-  require(!kernel.uses_simd_groups || threads.width % SimdGroup::kLanes == 0,
-          "the stand-in models only whole SIMD groups");
+  require(groups.width > 0 && threads.width > 0 && threads.width <= kernel.max_threads,
+          "a grid is empty, or a threadgroup is larger than the pipeline allows");
+  require(threads.width % kLanes == 0, "the stand-in models only whole SIMD groups");
+  require(!kernel.takes_shared || _sharedBytes > 0, "a kernel's threadgroup memory has no length");
+  const bool counts_bytes = get("counting_kernel_bytes") != 0;
+  std::map<NSUInteger, size_t> watched;
   Pass pass;
   std::array<char*, kBufferSlots> addresses{};
   for (const auto& [slot, argument] : kernel.arguments) {
@@ -257,10 +271,23 @@ void run_grid(const Kernel& kernel, char* const* buffers, NSUInteger count) {
     require(reinterpret_cast<uintptr_t>(addresses[slot]) % argument.alignment == 0,
             "a buffer's offset is not aligned for the kernel's argument");
     (argument.written ? pass.writes : pass.reads).push_back(_bound[slot].buffer);
+    auto* buffer = static_cast<StandinBuffer*>(_bound[slot].buffer);
+    if (counts_bytes) watched[slot] = buffer.memory + buffer.length - addresses[slot];
   }
-  pass.work = [addresses, bytes = _inline, kernel, count = groups.width * threads.width]() mutable {
+  Grid grid{.run_thread = counts_bytes ? entry_of(load_compiled(kernel.text, true)) : kernel.run_thread,
+            .buffers = nullptr,
+            .groups = static_cast<unsigned>(groups.width),
+            .members = static_cast<unsigned>(threads.width),
+            .shared_bytes = _sharedBytes,
+            .skips_first = kernel.miscompiled,
+            .before_group = counts_bytes ? traffic::begin_threadgroup : nullptr};
+  pass.work = [addresses, bytes = _inline, grid, watched]() mutable {
     for (auto& [slot, copy] : bytes) addresses[slot] = copy.data();
-    run_grid(kernel, addresses.data(), count);
+    for (const auto& [slot, size] : watched) traffic::watch(addresses[slot], size);
+    grid.buffers = addresses.data();
+    const char* fault = run_grid(grid);
+    add("kernel_bytes", traffic::end_dispatch());
+    require(fault == nullptr, fault);
   };
   [self encode:std::move(pass)];
 }

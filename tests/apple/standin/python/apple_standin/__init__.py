@@ -19,6 +19,7 @@ _COUNTERS = (
     "allocations",
     "compiles_at_level_0",
     "compiles_at_level_1",
+    "kernel_bytes",
 )
 _SWITCHES = (
     "no_gpu",
@@ -131,6 +132,11 @@ def paused():
     return _setting("paused", 1)
 
 
+def counting_kernel_bytes():
+    """Trace every load and store of the kernels that are dispatched, for a `Record`. This is slow."""
+    return _setting("counting_kernel_bytes", 1)
+
+
 def wait_until_idle(timeout=60):
     """Wait until every queue has run its work and let go of it."""
     deadline = time.monotonic() + timeout
@@ -151,6 +157,7 @@ class Record:
     allocations: int = 0
     compiles_at_level_0: int = 0
     compiles_at_level_1: int = 0
+    kernel_bytes: int = 0  # only under `counting_kernel_bytes`
 
 
 @contextlib.contextmanager
