@@ -123,6 +123,35 @@ def test_threads_share_out_grouped_heads(threads, queries):
     check("cpu", *operands, {"threads": threads}, ends=560 + np.arange(queries))
 
 
+@pytest.mark.parametrize("dtype", TOLERANCES)
+@pytest.mark.parametrize(("group", "features"), [(1, 16), (2, 48), (7, 64)])
+def test_decoding_in_parts_depends_on_neither_the_threads_nor_the_batch(dtype, group, features):
+    keys = noise(140, 32, 3, features, dtype=dtype).swapaxes(1, 2)
+    values = noise(140, 3, 32, 80, dtype=dtype)
+    query, pages = noise(4, 3 * group, 1, features), np.stack([rng.permutation(140) for _ in range(4)])
+    ends = np.array([[4321], [0], [259], [3]])
+    check("cpu", query, keys, values, {"threads": 3}, pages=pages, starts=2, ends=ends)
+    together = compiled("cpu", query, keys, values, {"threads": 3}, pages=pages, ends=ends)
+    alone = compiled("cpu", query[2:3], keys, values, {"threads": 1}, pages=pages[2:3], ends=ends[2:3])
+    np.testing.assert_array_equal(together[0].run(together[1])["y"][2:3], alone[0].run(alone[1])["y"])
+
+
+def test_decoding_keeps_nan_and_infinite_scores():
+    keys, values = noise(1, 4, 600, 16), noise(1, 4, 600, 16)
+    keys[0, 0, 300], values[0, 1, 599], keys[0, 2, :256, 0], keys[0, 3, :, 0] = (
+        np.nan,
+        np.nan,
+        -np.inf,
+        -np.inf,
+    )
+    query = abs(noise(1, 4, 1, 16))
+    exe, feeds = compiled("cpu", query, keys, values, ends=600)
+    y = exe.run(feeds)["y"].numpy()
+    assert np.isnan(y[0, :2]).all() and not y[0, 3].any()
+    expected = over_ranges(query[:, 2:3], keys[:, 2:3], values[:, 2:3], starts=256, ends=600)
+    np.testing.assert_allclose(y[:, 2:3], expected, atol=2e-5)
+
+
 @pytest.mark.parametrize("page", [3, -4])
 def test_a_page_out_of_range_is_a_bounds_error(device, page):
     operands = noise(1, 1, 1, 16), noise(3, 1, 4, 16), noise(3, 1, 4, 16)

@@ -20,7 +20,7 @@ Heads<T> heads_of(const View& view) {
 
 Pages pages_of(const View& view, DType working) {
   return {heads_of<const std::byte>(view), itemsize(view.dtype),
-          view.dtype == working ? nullptr : cast_kernels().find(view.dtype, working)};
+          view.dtype == working ? nullptr : cast_kernels().find(view.dtype, working), view.dtype};
 }
 
 // In float32, keys and values may have either of their last two axes innermost.

@@ -310,6 +310,7 @@ double estimated_cycles(const Attention& op) {
 }  // namespace
 
 void attend(const Attention& op, int threads) {
+  if (is_decoding(op)) return attend_decoding(op, threads);
   if (threads > 1) threads = threads_for(threads, estimated_cycles(op));
   const int64_t wanted_parts = threads == 1 ? 1 : ceil_div(threads * kTasksPerThread, op.batch * op.heads);
   const int64_t task_queries = std::clamp(round_up(ceil_div(op.queries, wanted_parts), kBlockQueries),

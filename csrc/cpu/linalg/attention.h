@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "base/dtype.h"
 #include "cpu/kernels/gemm.h"
 
 namespace mg::cpu {
@@ -29,6 +30,7 @@ struct Pages : Heads<const std::byte> {
   int64_t itemsize = sizeof(float);
   // Converts a dense run to float32, as an `ElementFunction` does. Null if they are float32 already.
   void (*widen)(void* to, const void* from, const void*, const void*, int64_t count) = nullptr;
+  DType dtype = DType::Float32;
 };
 
 // A view of a matrix of integers, with a row for each sequence.
@@ -83,6 +85,9 @@ struct AttentionIn {
 using Attention = AttentionIn<float>;
 
 void attend(const Attention& op, int threads);
+// The case of `attend` with one query for each sequence, over dense rows of a cache.
+bool is_decoding(const Attention& op);
+void attend_decoding(const Attention& op, int threads);
 // Only for `cached_attention`, with keys and values that are dense rows of float64.
 void attend(const AttentionIn<double>& op, int threads);
 
