@@ -35,6 +35,8 @@ class Launch:
 
 def next_chunk(remaining: int) -> tuple[int, int]:
     """How many of a prompt's remaining tokens to take, and the length to pad them to."""
+    if remaining == 1:
+        return 1, 1  # the shape of a decoding step
     padded = next((length for length in CHUNK_LENGTHS if length >= remaining), CHUNK_LENGTHS[-1])
     if padded - remaining > max(CHUNK_LENGTHS[0], padded // 4):
         padded //= 2
