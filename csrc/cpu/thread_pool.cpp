@@ -21,6 +21,8 @@ constexpr std::size_t kCacheLine = 64;
 constexpr std::size_t kStackBytes = std::size_t{8} << 20;
 // Long enough to bridge a serial step or a trip through Python; waking a sleeper costs about 50 us.
 constexpr std::chrono::microseconds kSpinTime{300};
+// The last part of that. Yielding sooner would give any other busy process a time slice between two steps.
+constexpr std::chrono::microseconds kYieldingTime{200};
 
 thread_local bool inside_task = false;
 
@@ -129,7 +131,7 @@ class alignas(kCacheLine) Worker {
         relax();
       }
       // Where threads outnumber cores, the one that we wait for may need this core.
-      std::this_thread::yield();
+      if (std::chrono::steady_clock::now() > deadline - kYieldingTime) std::this_thread::yield();
     } while (std::chrono::steady_clock::now() < deadline);
 
     std::unique_lock lock(mutex_);

@@ -20,7 +20,7 @@ F = torch.nn.functional
      (1, 35, 1), (2, 19, 3), (3, 3, 7), (1, 9, 41)],
 )  # fmt: skip
 def test_convolutions_with_small_groups_or_few_channels(groups, inputs, outputs, transposed):
-    for image, window, stride, dilation in [((2100,), 5, 1, 3), ((37, 53), 3, 2, 1), ((3, 4, 5), 2, 3, 2)]:
+    for image, window, stride, dilation in [((2100,), 5, 1, 3), ((37, 53), 3, 2, 1), ((3, 4, 40), 2, 3, 2)]:
         rank = len(image)
         x, bias = random((2, groups * inputs, *image)), random(groups * outputs, seed=1)
         filters = (groups * inputs, outputs) if transposed else (groups * outputs, inputs)
@@ -98,6 +98,13 @@ def test_scattering_transposed_updates():
         lambda x, rows, new: mg.scatter_nd(x, rows[:, None], new.T, reduction="add"), x, rows, updates
     )
     assert_same(actual, expected)
+
+
+@pytest.mark.parametrize("channels", [1, 32])
+def test_an_image_that_is_one_pixel_wide(channels):
+    x, weight = random((2, channels, 300, 1)), random((channels, channels, 7, 1), seed=1) / 8
+    expected = F.conv2d(torch.from_numpy(x), torch.from_numpy(weight), padding=(2, 0)).numpy()
+    assert_same(run(lambda x: mg.nn.conv2d(x, weight, padding=(2, 0)), x), expected, atol=2e-5)
 
 
 def test_a_nan_stays_in_its_group():

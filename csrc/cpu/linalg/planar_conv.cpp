@@ -18,7 +18,7 @@ constexpr int64_t kMostBlockFloats = 512 << 10;
 constexpr int64_t kMostBlockLines = 32;
 constexpr int64_t kMostBlockWidth = 1536;
 
-// The planes are [lines][channels][stride][pitch]: a line's pixels are dealt out by their remainder, so that
+// The planes are [z taps][lines][channels][stride][pitch]: a line's pixels are dealt out by their remainder, so that
 // a tap reads consecutive elements whatever the stride.
 struct PlanarBlock {
   int64_t lines;  // of the output
@@ -31,7 +31,7 @@ struct PlanarBlock {
   // A window's extent is not bounded by any tensor's size.
   double floats(const ConvShape& s) const {
     return static_cast<double>(input_lines(s)) * static_cast<double>(pitch(s)) *
-           static_cast<double>(s.x.stride) * static_cast<double>(s.in_channels);
+           static_cast<double>(s.x.stride) * static_cast<double>(s.in_channels * s.z.window);
   }
 };
 
@@ -42,11 +42,13 @@ class PlanarConvolution final : public Convolution {
         block_(block),
         pitch_(block.pitch(s)),
         channel_stride_(s.x.stride * pitch_),
-        line_stride_(s.in_channels * channel_stride_) {
+        line_stride_(s.in_channels * channel_stride_),
+        slice_stride_(block.input_lines(s) * line_stride_) {
     for (int64_t c = 0; c < s.in_channels / s.groups; ++c) {
-      for (int64_t y = 0; y < s.y.window; ++y) {
+      for (int64_t tap = 0; tap < s.z.window * s.y.window; ++tap) {
+        const int64_t line = tap / s.y.window * slice_stride_ + tap % s.y.window * s.y.dilation * line_stride_;
         for (int64_t x = 0; x < s.x.window * s.x.dilation; x += s.x.dilation) {
-          offsets_.push_back(y * s.y.dilation * line_stride_ + c * channel_stride_ + x % s.x.stride * pitch_ +
+          offsets_.push_back(line + c * channel_stride_ + x % s.x.stride * pitch_ +
                              x / s.x.stride);
         }
       }
@@ -63,20 +65,24 @@ class PlanarConvolution final : public Convolution {
     const ConvShape& s = shape_;
     const int64_t across = ceil_div(s.x.output, block_.width);
     const int64_t down = ceil_div(s.y.output, block_.lines);
-    const int64_t input_floats = round_up(block_.input_lines(s) * line_stride_, 16);
+    const int64_t input_floats = round_up(s.z.window * slice_stride_, 16);
     const int64_t line_floats = s.out_channels * block_.width;
     const auto cycles = static_cast<double>(block_.lines * line_floats * (std::ssize(offsets_) + 24)) / 12;
-    parallel_for(threads_, s.batch * down * across, cycles, [&](int64_t begin, int64_t end) {
+    parallel_for(threads_, s.batch * s.z.output * down * across, cycles, [&](int64_t begin, int64_t end) {
       auto* planes = reinterpret_cast<float*>(thread_scratch((input_floats + 2 * line_floats) * kFloatBytes));
       for (int64_t task = begin; task < end; ++task) {
-        const int64_t image = task / across / down;
+        const int64_t slice = task / across / down;
         const int64_t top = task / across % down * block_.lines;
         const int64_t left = task % across * block_.width;
-        copy_planes(operands.input + image * s.y.input * s.x.input * s.in_channels, top, left, planes);
+        for (int64_t tap = 0; tap < s.z.window; ++tap) {
+          const int64_t z = s.z.source(slice % s.z.output, tap);
+          const int64_t start = (slice / s.z.output * s.z.input + (s.z.contains(z) ? z : 0)) * s.y.input * s.x.input;
+          copy_planes(s.z.contains(z) ? operands.input + start * s.in_channels : nullptr, top, left, planes + tap * slice_stride_);
+        }
         for (int64_t y = top; y < std::min(top + block_.lines, s.y.output); ++y) {
           compute_line(
               operands, planes + (y - top) * s.y.stride * line_stride_,
-              {(image * s.y.output + y) * s.x.output + left, std::min(block_.width, s.x.output - left)},
+              {(slice * s.y.output + y) * s.x.output + left, std::min(block_.width, s.x.output - left)},
               planes + input_floats);
         }
       }
@@ -84,6 +90,7 @@ class PlanarConvolution final : public Convolution {
   }
 
  private:
+  // The image is null in the padding.
   void copy_planes(const float* image, int64_t top, int64_t left, float* planes) const {
     const ConvShape& s = shape_;
     const int64_t channels = s.in_channels;
@@ -94,7 +101,7 @@ class PlanarConvolution final : public Convolution {
         const int64_t x = s.x.source(left, 0) + phase;
         const int64_t first = std::clamp<int64_t>(ceil_div(-x, s.x.stride), 0, pitch_);
         const int64_t end =
-            s.y.contains(y) ? std::clamp(ceil_div(s.x.input - x, s.x.stride), first, pitch_) : first;
+            image && s.y.contains(y) ? std::clamp(ceil_div(s.x.input - x, s.x.stride), first, pitch_) : first;
         for (int64_t c = 0; c < channels && end - first < pitch_; ++c) {
           std::fill_n(to + c * channel_stride_, first, 0.0F);
           std::fill_n(to + c * channel_stride_ + end, pitch_ - end, 0.0F);
@@ -140,6 +147,7 @@ class PlanarConvolution final : public Convolution {
   int64_t pitch_;
   int64_t channel_stride_;
   int64_t line_stride_;
+  int64_t slice_stride_;
   std::vector<int64_t> offsets_;
 };
 
@@ -147,7 +155,7 @@ class PlanarConvolution final : public Convolution {
 
 std::unique_ptr<Convolution> plan_planar(const ConvShape& shape, int threads) {
   const int64_t unit = direct_conv_kernels().planar_width;
-  if (!shape.z.is_identity() || shape.z.input != 1 || shape.x.output < unit / 8) return nullptr;
+  if (shape.x.output < unit / 8) return nullptr;
   const int64_t parts = ceil_div(shape.x.output, kMostBlockWidth);
   PlanarBlock block{std::min(shape.y.output, kMostBlockLines),
                     round_up(ceil_div(shape.x.output, parts), unit)};
