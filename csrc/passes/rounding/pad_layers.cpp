@@ -104,7 +104,11 @@ Padded pad_norm(Padder& padder, std::vector<Padded> operands) {
   Padded& x = operands[0];
   const size_t last = x.axes.size() - 1;
   std::vector<Padder::Place> places{{&x, last}};
-  for (size_t i = 1; i < operands.size(); ++i) places.emplace_back(&operands[i], 0);
+  for (size_t i = 1; i < operands.size(); ++i) {
+    // A group norm's rows have gaps. Giving them to the scale moves far less than closing them would.
+    if (x.axes[last].is_merged()) padder.fit(operands[i], 0, x.axes[last]);
+    places.emplace_back(&operands[i], 0);
+  }
   const PaddedAxis row = padder.align(places);
   if (!row.varies()) return {padder.emit(operands), x.axes};
 

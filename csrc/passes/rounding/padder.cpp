@@ -112,6 +112,18 @@ Tensor Padder::positions_of(Tensor indices, const PaddedAxis& axis) {
   return inner ? indices * stride + *inner : indices;
 }
 
+Tensor Padder::indices_at(const PaddedAxis& axis) {
+  const Tensor positions = iota(graph, axis.capacity());
+  std::optional<Tensor> indices;
+  int64_t stride = axis.capacity();
+  for (const AxisPart& part : axis.parts()) {
+    stride /= part.capacity;
+    const Tensor place = trunc_divide(positions, stride);
+    indices = indices ? *indices * number({part.extent, part.origins}) + fmod(place, part.capacity) : place;
+  }
+  return indices.value();
+}
+
 Tensor Padder::checked(Tensor indices, const Size& extent, const Size& block, bool wraps) {
   const int64_t stand_in =
       target_.deferred({extent.value, block.value, wraps, std::string(info(node.op).name)});
@@ -126,8 +138,8 @@ Tensor Padder::checked(Tensor indices, const Size& extent, const Size& block, bo
 void Padder::fit(Padded& x, size_t axis, const PaddedAxis& to) {
   const PaddedAxis from = std::exchange(x.axes[axis], to);
   if (from.has_same_positions(to)) return;
-  if (from.is_merged()) {
-    const Tensor indices = minimum(iota(graph, to.capacity()), number({from.extent() - 1, from.origins()}));
+  if (from.is_merged() || to.is_merged()) {
+    const Tensor indices = minimum(indices_at(to), number({from.extent() - 1, from.origins()}));
     x.tensor = take(x.tensor, positions_of(indices, from), axis);
   } else if (to.capacity() < from.capacity()) {
     x.tensor = slice_axis(x.tensor, static_cast<int64_t>(axis), 0, to.capacity());

@@ -85,10 +85,12 @@ class Padder {
   Tensor is_real(const PaddedAxis& axis, size_t position, size_t rank);
   // Where the real elements with these indices are.
   Tensor positions_of(Tensor indices, const PaddedAxis& axis);
+  // The reverse: the index of the real element at each position. In the padding it is too large or repeats.
+  Tensor indices_at(const PaddedAxis& axis);
   // Wraps and checks indices as the node would for an axis of this size. Their padding must be in range.
   Tensor checked(Tensor indices, const Size& extent, const Size& block = {1}, bool wraps = true);
 
-  // Gives an axis other positions for the same extent. `to` may be merged only if nothing has to move.
+  // Gives an axis other positions for the same extent.
   void fit(Padded& x, size_t axis, const PaddedAxis& to);
   void pack(Padded& x, size_t axis) { fit(x, axis, x.axes[axis].packed()); }
   // Fits axes that have one extent to each other.
