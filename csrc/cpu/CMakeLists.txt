@@ -14,3 +14,10 @@ endif()
 
 include(kernels/kernels.cmake)
 mpsgraph_add_kernels(mpsgraph_objects ${kernel_sources})
+
+# Their loops over channels and pixels have no fixed length, which GCC vectorises only at -O3.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  file(GLOB narrow_sources narrow/*.cpp)
+  set_source_files_properties(${narrow_sources} TARGET_DIRECTORY mpsgraph_objects PROPERTIES COMPILE_OPTIONS
+    -fvect-cost-model=dynamic)
+endif()

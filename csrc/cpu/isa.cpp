@@ -8,6 +8,8 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #elif defined(__aarch64__) && defined(__APPLE__)
 #include <sys/sysctl.h>
 #elif defined(__aarch64__) && defined(__linux__)
@@ -29,10 +31,11 @@ constexpr FeatureRow kFeatures[] = {
     {Feature::avx512, "avx512", Feature::avx2},
     {Feature::avx512_vnni, "avx512_vnni", Feature::avx512},
     {Feature::avx512_bf16, "avx512_bf16", Feature::avx512},
-    {Feature::amx, "amx", Feature::avx512},
+    {Feature::amx, "amx", Feature::avx512_vnni},
     {Feature::dotprod, "dotprod"},
     {Feature::i8mm, "i8mm"},
     {Feature::bf16, "bf16"},
+    {Feature::fp16fml, "fp16fml"},
 };
 
 #if defined(__aarch64__)
@@ -63,7 +66,7 @@ Features detect_features() {
   found.set(Feature::avx_vnni, has_bit(second.eax, 4));
   found.set(Feature::avx512_vnni, has_bit(first.ecx, 11));
   found.set(Feature::avx512_bf16, has_bit(second.eax, 5));
-  found.set(Feature::amx, has_bit(first.edx, 22) && has_bit(first.edx, 24) && has_bit(first.edx, 25));
+  found.set(Feature::amx, has_bit(first.edx, 22) && has_bit(first.edx, 24) && has_bit(first.edx, 25) && found.has(Feature::avx512_bf16));
   return found;
 }
 #elif defined(__aarch64__) && defined(__APPLE__)
@@ -78,20 +81,33 @@ Features detect_features() {
   found.set(Feature::dotprod, is_set("hw.optional.arm.FEAT_DotProd"));
   found.set(Feature::i8mm, is_set("hw.optional.arm.FEAT_I8MM"));
   found.set(Feature::bf16, is_set("hw.optional.arm.FEAT_BF16"));
+  found.set(Feature::fp16fml, is_set("hw.optional.arm.FEAT_FHM"));
   return found;
 }
 #elif defined(__aarch64__) && defined(__linux__)
 Features detect_features() {
-  // HWCAP_ASIMDDP, HWCAP2_I8MM and HWCAP2_BF16, which older C libraries do not all define.
+  // HWCAP_ASIMDDP, HWCAP_ASIMDFHM, HWCAP2_I8MM and HWCAP2_BF16, which older C libraries do not all define.
   Features found;
   found.set(Feature::dotprod, (getauxval(AT_HWCAP) & 1 << 20) != 0);
   found.set(Feature::i8mm, (getauxval(AT_HWCAP2) & 1 << 13) != 0);
   found.set(Feature::bf16, (getauxval(AT_HWCAP2) & 1 << 14) != 0);
+  found.set(Feature::fp16fml, (getauxval(AT_HWCAP) & 1 << 23) != 0);
   return found;
 }
 #else
 Features detect_features() { return {}; }
 #endif
+
+// Linux refuses before version 5.16, in some sandboxes, and if a thread's signal stack is too small for them.
+bool may_use_tiles() {
+#if defined(__x86_64__) && defined(__linux__)
+  constexpr int kRequestPermission = 0x1023;  // ARCH_REQ_XCOMP_PERM
+  constexpr int kTileData = 18;               // XFEATURE_XTILEDATA
+  return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+#else
+  return false;
+#endif
+}
 
 // The setting is a list with commas. An item that means nothing here, as on another architecture, is ignored.
 bool is_turned_off(const FeatureRow& row, std::string_view setting) {
@@ -112,6 +128,7 @@ Features choose_features() {
       features.set(row.feature, false);
     }
   }
+  if (features.has(Feature::amx)) features.set(Feature::amx, may_use_tiles());
   return features;
 }
 

@@ -16,7 +16,7 @@
 // Every family has a variant for each width of vector: baseline, avx2 and avx512. One that has more lists
 // them after the table's name, in the header that has its source's name. The build reads that list too.
 //
-//   MG_DECLARE_KERNELS(IntegerGemmKernels, integer_gemm_kernels, avx512_vnni, dotprod)
+//   MG_DECLARE_KERNELS(NarrowKernels, bytes_kernels, avx512_vnni, dotprod)
 //
 // The linker keeps one copy of each inline function, whichever variant it was built for.
 // So a kernel file takes plain structs and pointers, and uses no containers, strings, exceptions or
@@ -39,6 +39,7 @@ enum class Feature : std::uint8_t {
   dotprod,
   i8mm,
   bf16,
+  fp16fml,  // products of float16 with float32 sums
 };
 
 class Features {
@@ -70,9 +71,9 @@ const char* describe_features();
 // Wider vectors come first, so that all families agree on the width.
 #if defined(__x86_64__)
 #define MG_EACH_VARIANT(X, ...) \
-  X(avx512_vnni, __VA_ARGS__) X(avx512, __VA_ARGS__) X(avx_vnni, __VA_ARGS__) X(avx2, __VA_ARGS__)
+  X(amx, __VA_ARGS__) X(avx512_bf16, __VA_ARGS__) X(avx512_vnni, __VA_ARGS__) X(avx512, __VA_ARGS__) X(avx_vnni, __VA_ARGS__) X(avx2, __VA_ARGS__)
 #elif defined(__aarch64__)
-#define MG_EACH_VARIANT(X, ...) X(dotprod, __VA_ARGS__)
+#define MG_EACH_VARIANT(X, ...) X(i8mm, __VA_ARGS__) X(bf16, __VA_ARGS__) X(fp16fml, __VA_ARGS__) X(dotprod, __VA_ARGS__)
 #else
 #define MG_EACH_VARIANT(X, ...)
 #endif

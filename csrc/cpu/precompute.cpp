@@ -49,10 +49,11 @@ bool is_view(Op op) {
 
 // These steps compute their weights themselves, and keep only the packed form.
 bool packs(const Graph& graph, const Node& node, size_t operand) {
-  const bool is_weight =
-      node.op == Op::BlockLinear || node.op == Op::IntegerLinear
-          ? operand >= 1 && operand <= 4
-          : operand == 1 && (node.op == Op::Conv || node.op == Op::ConvTranspose || node.op == Op::Recurrent);
+  const bool is_of_halves = node.op == Op::Linear && is_half(graph.dtype(node.result()));
+  const bool is_weight = node.op == Op::BlockLinear || node.op == Op::IntegerLinear
+                             ? operand >= 1 && operand <= 4
+                             : operand == 1 && (node.op == Op::Conv || node.op == Op::ConvTranspose ||
+                                                node.op == Op::Recurrent || is_of_halves);
   return is_weight && is_constant_expression(graph, node.operands[operand]);
 }
 

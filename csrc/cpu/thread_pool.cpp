@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <bit>
 #include <chrono>
 #include <condition_variable>
 #include <csignal>
@@ -65,7 +66,8 @@ class Job {
   };
 
   void drain(Share& share) {
-    while (!failed_.load(std::memory_order_relaxed)) {
+    // Looking first leaves a finished share in every thread's cache, where adding would pass it around.
+    while (__atomic_load_n(&share.next, __ATOMIC_RELAXED) < share.end && !failed_.load(std::memory_order_relaxed)) {
       const std::int64_t task = __atomic_fetch_add(&share.next, 1, __ATOMIC_RELAXED);
       if (task >= share.end) return;
       function_(context_, task);
@@ -82,22 +84,27 @@ class Job {
 
 class alignas(kCacheLine) Worker {
  public:
-  // Returns false if another caller has this worker.
-  bool offer(Job& job, int share) {
-    State expected = State::idle;
-    if (!state_.compare_exchange_strong(expected, State::reserved)) return false;
+  // A plain store, so that offers to many workers travel together. `wake` must follow. It can miss a worker that
+  // falls asleep at that instant, whose share the others then take.
+  void offer(Job& job, int share) {
     job_ = &job;
     share_ = share;
-    publish(State::offered);
-    return true;
+    state_.store(State::offered, std::memory_order_release);
+  }
+
+  void wake() {
+    if (sleepers_.load() == 0) return;
+    {
+      const std::lock_guard lock(mutex_);
+    }
+    changed_.notify_all();
   }
 
   // Withdraws an offer that was not taken up, so a worker that is slow to wake delays nobody.
   void release() {
-    State expected = State::offered;
-    if (state_.compare_exchange_strong(expected, State::idle)) return;
-    await(State::finished);
-    state_.store(State::idle, std::memory_order_release);
+    State state = state_.load(std::memory_order_acquire);
+    if (state == State::offered && state_.compare_exchange_strong(state, State::idle)) return;
+    if (state != State::idle) await(State::idle);
   }
 
   [[noreturn]] void serve() {
@@ -106,21 +113,13 @@ class alignas(kCacheLine) Worker {
       State expected = State::offered;
       if (!state_.compare_exchange_strong(expected, State::working)) continue;
       job_->work(share_);
-      publish(State::finished);
+      state_.store(State::idle);
+      wake();
     }
   }
 
  private:
-  enum class State : std::uint8_t { idle, reserved, offered, working, finished };
-
-  void publish(State state) {
-    state_.store(state);
-    if (sleepers_.load() == 0) return;
-    {
-      const std::lock_guard lock(mutex_);
-    }
-    changed_.notify_all();
-  }
+  enum class State : std::uint8_t { idle, offered, working };
 
   // May return early for `offered`, which can be withdrawn: the worker then spins afresh.
   void await(State wanted) {
@@ -170,6 +169,9 @@ bool start_thread(Worker& worker) {
   return started;
 }
 
+// A bit for each worker.
+using WorkerSet = std::array<std::uint64_t, kMaxThreads / 64>;
+
 // Never destroyed: its threads may outlive static destructors.
 class WorkerPool {
  public:
@@ -192,10 +194,40 @@ class WorkerPool {
     return size_.load(std::memory_order_acquire);
   }
 
-  Worker& worker(int index) { return workers_[index]; }
+  // Takes the first workers that no other caller has, up to this many.
+  WorkerSet hire(int wanted) {
+    const int available = grow(wanted);
+    WorkerSet hired{};
+    for (int word = 0; word * 64 < available && wanted > 0; ++word) {
+      const std::uint64_t started = ~std::uint64_t{0} >> (64 - std::min(available - word * 64, 64));
+      std::uint64_t busy = busy_[word].load(std::memory_order_relaxed);
+      do {
+        std::uint64_t spare = started & ~busy;
+        for (int i = 0; i < wanted && spare != 0; ++i) spare &= spare - 1;
+        hired[word] = started & ~busy & ~spare;
+      } while (!busy_[word].compare_exchange_weak(busy, busy | hired[word], std::memory_order_acquire));
+      wanted -= std::popcount(hired[word]);
+    }
+    return hired;
+  }
+
+  void dismiss(const WorkerSet& hired) {
+    for (size_t word = 0; word < hired.size(); ++word) {
+      if (hired[word] != 0) busy_[word].fetch_and(~hired[word], std::memory_order_release);
+    }
+  }
+
+  template <class Visit>
+  void for_each(const WorkerSet& set, const Visit& visit) {
+    for (size_t word = 0; word < set.size(); ++word) {
+      for (std::uint64_t bits = set[word]; bits != 0; bits &= bits - 1)
+        visit(workers_[word * 64 + std::countr_zero(bits)]);
+    }
+  }
 
  private:
   std::array<Worker, kMaxThreads> workers_;
+  std::array<std::atomic<std::uint64_t>, kMaxThreads / 64> busy_{};
   std::atomic<int> size_{0};
   std::mutex growth_;
 };
@@ -209,15 +241,14 @@ void run_tasks(int threads, std::int64_t count, TaskFunction function, const voi
     return;
   }
   WorkerPool& pool = WorkerPool::instance();
-  const int available = pool.grow(threads - 1);
   Job job(threads, count, function, context);
-  std::array<Worker*, kMaxThreads> helpers;  // NOLINT(cppcoreguidelines-pro-type-member-init)
-  int hired = 0;
-  for (int i = 0; i < available && hired < threads - 1; ++i) {
-    if (pool.worker(i).offer(job, hired + 1)) helpers[hired++] = &pool.worker(i);
-  }
+  const WorkerSet hired = pool.hire(threads - 1);
+  int share = 0;
+  pool.for_each(hired, [&](Worker& worker) { worker.offer(job, ++share); });
+  pool.for_each(hired, [](Worker& worker) { worker.wake(); });
   job.work(0);
-  for (int i = 0; i < hired; ++i) helpers[i]->release();
+  pool.for_each(hired, [](Worker& worker) { worker.release(); });
+  pool.dismiss(hired);
   job.rethrow();
 }
 

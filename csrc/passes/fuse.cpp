@@ -205,6 +205,8 @@ Graph fuse(const Graph& graph, Folding folding) {
     if (is_float(pass.graph().dtype(node.result()))) {
       const ValueId fused = apply_rules(pass, node, folding);
       if (fused != kNoValue && pass.graph().type(fused) == pass.graph().type(node.result())) return fused;
+    } else if (const ValueId codes = keep_codes(pass, node); codes != kNoValue) {
+      if (pass.graph().type(codes) == pass.graph().type(node.result())) return codes;
     }
     return simplify_node(pass, node, folding);
   });

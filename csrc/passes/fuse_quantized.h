@@ -52,6 +52,27 @@ struct DequantizedBytes {
 
 std::optional<DequantizedBytes> match_dequantized_bytes(const Graph& graph, ValueId value);
 
+// An activation as float32 and as codes of the same shape, with one constant scale, which is positive, and one
+// constant zero point.
+struct FixedCodes {
+  ValueId codes;
+  ValueId reals;
+  DType dtype;
+  float scale;
+  int32_t zero_point;
+
+  bool is_like(const FixedCodes& other) const {
+    return dtype == other.dtype && scale == other.scale && zero_point == other.zero_point;
+  }
+};
+
+// Where the codes are computed from the reals, and where the reals are from the codes.
+std::optional<FixedCodes> match_quantizing(const Graph& graph, ValueId codes);
+std::optional<FixedCodes> match_dequantizing(const Graph& graph, ValueId reals);
+
+// A rule of `fuse`. Codes that are dequantised, perhaps moved, and quantised alike stay codes.
+ValueId keep_codes(Pass& pass, const Node& node);
+
 // Sums of this many products of centred bytes cannot wrap.
 inline constexpr int64_t kMostIntegerDepth = INT32_MAX / (255 * 255);
 

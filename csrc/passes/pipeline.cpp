@@ -1,6 +1,7 @@
 #include "passes/pipeline.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "base/error.h"
 #include "ir/decompose.h"
@@ -13,16 +14,25 @@
 namespace mg {
 namespace {
 
+Graph optimize_but_weights(const Graph& graph) { return fuse(simplify(graph, Folding::Small), Folding::Small); }
+
 Graph optimize_level(const Graph& graph) {
-  Graph result = simplify(graph, Folding::Small);
-  result = fuse(result, Folding::Small);
   // Weights fold last, so that a linear layer absorbs a transpose instead of copying its weight.
-  return fuse(result, Folding::Weights);
+  return fuse(optimize_but_weights(graph), Folding::Weights);
 }
 
-Graph optimize_nested(const Graph& graph) {
-  return graph.region_depth() == 0 ? optimize_level(graph)
-                                   : optimize_level(map_regions(graph, optimize_nested));
+Graph at_every_level(const Graph& graph, Graph (*transform)(const Graph&)) {
+  if (graph.region_depth() == 0) return transform(graph);
+  return transform(map_regions(graph, [&](const Graph& region) { return at_every_level(region, transform); }));
+}
+
+void collect_buffers(const Graph& graph, std::unordered_set<const Buffer*>& buffers) {
+  for (const Node& node : graph.nodes()) {
+    for (const ValueId operand : node.operands) {
+      if (const TensorData* constant = graph.constant(operand)) buffers.insert(constant->buffer.get());
+    }
+    for (const GraphPtr& region : node.regions) collect_buffers(*region, buffers);
+  }
 }
 
 Graph bind_inputs(const Graph& graph, const std::vector<bool>& decides_extent,
@@ -80,10 +90,17 @@ Graph write_out_loops(const Graph& graph, const HasFused& has_loop) {
 
 }  // namespace
 
-Graph optimize(const Graph& graph, std::optional<DType> precision, const HasFused& has_loop) {
-  if (lacks_any_loop(graph, has_loop)) return optimize(write_out_loops(graph, has_loop), precision, has_loop);
-  if (!precision) return optimize_nested(graph);
-  return optimize_nested(lower_precision(optimize_nested(mark_exact_products(graph)), *precision));
+Graph optimize(const Graph& graph, std::optional<DType> precision, const HasFused& has_loop, bool is_host) {
+  if (lacks_any_loop(graph, has_loop))
+    return optimize(write_out_loops(graph, has_loop), precision, has_loop, is_host);
+  if (!precision) return at_every_level(graph, optimize_level);
+  const Graph wide = at_every_level(mark_exact_products(graph), optimize_level);
+  if (!is_host) return at_every_level(lower_precision(wide, *precision), optimize_level);
+  // The caller's graph holds its own weights anyway. Those that the passes made are better kept as halves.
+  std::unordered_set<const Buffer*> given;
+  collect_buffers(graph, given);
+  const IsKept is_kept = [&](const TensorData& weight) { return given.contains(weight.buffer.get()); };
+  return at_every_level(lower_precision_for_host(wide, *precision, is_kept), optimize_but_weights);
 }
 
 Graph run_pass(const Graph& graph, std::string_view name) {

@@ -1,6 +1,7 @@
 #include "passes/precision.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <map>
@@ -63,6 +64,17 @@ std::vector<bool> values_used_in_arithmetic(const Graph& graph) {
   return used;
 }
 
+std::vector<bool> values_leading_to_products(const Graph& graph) {
+  std::vector<bool> leads(graph.value_count());
+  for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
+    if (info(node->op).kind == OpKind::Control || (!is_product(node->op) && !leads[node->result()])) continue;
+    for (const ValueId operand : node->operands) leads[operand] = true;
+  }
+  return leads;
+}
+
+bool is_layer(Op op) { return op == Op::Linear || op == Op::Conv || op == Op::ConvTranspose; }
+
 // It has to take the dtype of the queries, so it saturates if it does not fit.
 bool is_attention_mask(const Node& node, size_t operand) { return node.op == Op::Attention && operand == 3; }
 
@@ -113,14 +125,26 @@ struct Sizes {
 Sizes sizes_of(const TensorData& data, DType half) {
   Sizes sizes;
   const std::byte* elements = data.address();
-  for (int64_t i = 0, count = data.count(); i < count; ++i) {
-    float size = 0;
-    std::memcpy(&size, elements + i * sizeof(float), sizeof(float));
-    size = std::fabs(size);
-    if (size == 0 || !std::isfinite(size)) continue;
-    sizes.smallest = std::min(sizes.smallest, size);
-    sizes.largest = std::max(sizes.largest, size);
-    if (!sizes.are_whole) continue;
+  const int64_t count = data.count();
+  // Sizes are ordered as their bits are, and this loop over them has no branch.
+  constexpr auto kInfinite = std::bit_cast<int32_t>(INFINITY);
+  const auto bits_at = [&](int64_t i) {
+    int32_t bits = 0;
+    std::memcpy(&bits, elements + i * sizeof bits, sizeof bits);
+    bits &= INT32_MAX;
+    return bits < kInfinite ? bits : 0;
+  };
+  int32_t smallest = kInfinite;
+  int32_t largest = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const int32_t bits = bits_at(i);
+    smallest = std::min(smallest, bits == 0 ? kInfinite : bits);
+    largest = std::max(largest, bits);
+  }
+  sizes.smallest = std::bit_cast<float>(smallest);
+  sizes.largest = std::bit_cast<float>(largest);
+  for (int64_t i = 0; i < count && sizes.are_whole; ++i) {
+    const auto size = std::bit_cast<float>(bits_at(i));
     sizes.are_whole = size == std::floor(size);
     sizes.are_exact &= size == (half == DType::Float16 ? float(Float16(size)) : float(BFloat16(size)));
   }
@@ -164,7 +188,7 @@ class Constants {
  public:
   using Data = std::shared_ptr<const TensorData>;
 
-  explicit Constants(DType half) : half(half) {}
+  Constants(DType half, const IsKept& is_kept) : half(half), is_kept(is_kept) {}
 
   const Sizes& sizes(const Data& data) {
     if (!sizes_.contains(data)) sizes_[data] = sizes_of(*data, half);
@@ -187,6 +211,7 @@ class Constants {
   }
 
   const DType half;
+  const IsKept& is_kept;
 
  private:
   std::map<Data, Sizes> sizes_;
@@ -202,7 +227,10 @@ class Narrowing {
         half_(constants.half),
         needs_(needed_exactness(source, of_outputs)),
         in_arithmetic_(values_used_in_arithmetic(source)),
-        fits_(source.value_count()) {}
+        fits_(source.value_count()),
+        keeps_digits_(constants.is_kept && half_ == DType::BFloat16),
+        leads_to_product_(values_leading_to_products(source)),
+        unrounded_(source.value_count(), kNoValue) {}
 
   Graph run() && {
     copier_.copy_inputs();
@@ -248,6 +276,14 @@ class Narrowing {
     return true;
   }
 
+  // Whether it is a sum with a float32 term that is more than a bias.
+  bool has_wide_term(const Node& node) {
+    return node.op == Op::Add && std::any_of(node.operands.begin(), node.operands.end(), [&](ValueId term) {
+             const Dims& dims = source_.type(term).dims;
+             return !is_narrowed(term) && std::ssize(dims) - std::count(dims.begin(), dims.end(), Dim(1)) > 1;
+           });
+  }
+
   bool runs_in_half(const Node& node) {
     if (const ValueId attention = repaired_attention(source_, node); attention != kNoValue)
       return is_narrowed(attention);
@@ -260,6 +296,7 @@ class Narrowing {
       }
       return true;
     }
+    if (keeps_digits_ && (!leads_to_product_[node.result()] || has_wide_term(node))) return false;
     // A mean is in range, but a difference from it may cancel all the digits of a half.
     if (node.op == Op::ReduceMean && in_arithmetic_[node.result()]) return false;
     return need == Exactness::None && !leaves_range(source_, node) && !gains_nothing(node.op) &&
@@ -287,26 +324,49 @@ class Narrowing {
     for (size_t i = 0; i < node.results.size(); ++i) copier_.bind(node.results[i], copy.results[i]);
   }
 
+  bool is_narrowed_by_device(const Node& node, size_t operand) const {
+    const bool is_weight = operand == 1 && is_layer(node.op);
+    const TensorData* weight = is_weight ? source_.constant(node.operands[1]) : nullptr;
+    return weight && constants_.is_kept && constants_.is_kept(*weight);
+  }
+
   void copy_in_half(const Node& node) {
     // Any vector that is added to a linear layer has been fused as its bias, be it a mask or a list of ids.
     const size_t last = node.operands.size() - 1;
-    const bool parts_with_bias =
-        (node.op == Op::Linear || node.op == Op::QuantizedLinear || node.op == Op::BlockLinear) &&
-        node.operand("bias") != kNoValue && !operand_fits(node, last);
+    const bool is_linear = node.op == Op::Linear || node.op == Op::QuantizedLinear || node.op == Op::BlockLinear;
+    const bool has_bias = (is_linear || is_layer(node.op)) && node.operand("bias") != kNoValue;
+    const bool bias_overflows = is_linear && has_bias && !operand_fits(node, last);
+    const bool parts_with_bias = bias_overflows || (has_bias && keeps_digits_);
     ValueIds operands;
     for (size_t i = 0; i < (parts_with_bias ? last : last + 1); ++i) {
       const ValueId copy = copier_[node.operands[i]];
       const bool narrows = source_.dtype(node.operands[i]) == DType::Float32 && !keeps_dtype(node, i);
+      if (narrows && is_narrowed_by_device(node, i)) {
+        operands.push_back(graph_.add(Op::Cast, {copy}, {{Attr::DType, half_}}));
+        continue;
+      }
       operands.push_back(!narrows ? copy : narrow(is_attention_mask(node, i) ? fitted_mask(node) : copy));
     }
     ValueId result = graph_.add(node.op, operands, node.attrs);
-    if (parts_with_bias) result = graph_.add(Op::Add, {widen(result), exact(node.operands[last])});
+    if (parts_with_bias) {
+      ops::Tensor bias{&graph_, exact(node.operands[last])};
+      if (!is_linear) {
+        ops::Extents column(source_.rank(node.result()) - 1, 1);
+        column[0] = -1;
+        bias = ops::reshape(bias, column);
+      }
+      result = graph_.add(Op::Add, {widen(result), bias.id});
+      if (!bias_overflows) result = narrow(unrounded_[node.result()] = result);
+    }
     copier_.bind(node.result(), result);
-    fits_[node.result()] = !parts_with_bias;
+    fits_[node.result()] = !bias_overflows;
   }
 
   ValueId widen(ValueId value) { return graph_.add(Op::Cast, {value}, {{Attr::DType, DType::Float32}}); }
-  ValueId exact(ValueId value) { return is_narrowed(value) ? widen(copier_[value]) : copier_[value]; }
+  ValueId exact(ValueId value) {
+    if (unrounded_[value] != kNoValue) return unrounded_[value];
+    return is_narrowed(value) ? widen(copier_[value]) : copier_[value];
+  }
 
   ValueId narrow(ValueId value) {
     if (graph_.dtype(value) == half_) return value;
@@ -337,6 +397,9 @@ class Narrowing {
   std::vector<bool> in_arithmetic_;
   // Whether a computed value is known to be an activation of ordinary size. An input may hold anything.
   std::vector<bool> fits_;
+  bool keeps_digits_;
+  std::vector<bool> leads_to_product_;
+  ValueIds unrounded_;  // the float32 form that a half was rounded from, if there is one
   Graph graph_;
   GraphCopier copier_{source_, graph_};
 };
@@ -364,8 +427,10 @@ ValueId before_narrowing(const Graph& graph, ValueId mask) {
   return is_shifted ? original : shifted;
 }
 
-Graph lower_precision(const Graph& graph, DType half) {
-  Constants constants(half);
+Graph lower_precision(const Graph& graph, DType half) { return lower_precision_for_host(graph, half, nullptr); }
+
+Graph lower_precision_for_host(const Graph& graph, DType half, const IsKept& is_kept) {
+  Constants constants(half, is_kept);
   return Narrowing(graph, Exactness::None, constants).run();
 }
 

@@ -1,6 +1,7 @@
 // `precision=`: a model's products run in a half dtype, and its activations stay half between them.
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "ir/graph.h"
@@ -12,6 +13,13 @@ namespace mg {
 // - Other arithmetic follows a half operand only if all its operands are known to fit, it cannot overflow
 //   easily, and its result need not be exact.
 Graph lower_precision(const Graph& graph, DType half);
+
+// The same for the host, whose products are followed by float32 arithmetic at no cost.
+// - A weight that `is_kept` accepts stays behind its cast, to be narrowed as it is packed.
+// - With bfloat16's few digits, float32 is also kept for biases, for a sum that has a float32 term, such as a
+//   transformer's residual stream, and for whatever leads to no further product.
+using IsKept = std::function<bool(const TensorData&)>;
+Graph lower_precision_for_host(const Graph& graph, DType half, const IsKept& is_kept);
 
 // Marks as exact the products with an operand that is computed from integers alone, such as positions or a
 // DFT's table. It must run before folding, which makes such an operand look like a weight. The mark is a

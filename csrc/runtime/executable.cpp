@@ -214,7 +214,7 @@ Executable::Executable(Graph snapshot, const CompileOptions& options) : options_
     return options_.device->is_host() && options_.device->has_fused(graph, node);
   };
   state_ = std::make_shared<State>(
-      whole, std::make_shared<Graph>(optimize(*whole, options_.precision, has_loop)), options_);
+      whole, std::make_shared<Graph>(optimize(*whole, options_.precision, has_loop, options_.device->is_host())), options_);
 }
 
 Executable::~Executable() = default;

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from onnx import helper, numpy_helper
 
 import mpsgraph as mg
@@ -115,3 +116,25 @@ def test_dequantised_filters_are_prepared_once_and_kept_apart():
     weight = constants["w"][..., 0, 0].astype(float)
     expected = (weight / 2 @ weight @ feeds["x"].reshape(200, 9)).reshape(1, 200, 3, 3)
     np.testing.assert_allclose(exe.run(feeds)["y"], expected, atol=1e-5 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("groups", [1, 4, 64])
+def test_a_quantised_convolution_operator_is_one_exact_step(groups):
+    feeds = {"x": integers(np.uint8, 1, 64, 6, 7)}
+    constants = {
+        "x_scale": np.array(0.02, "f"),
+        "x_zero": np.array(121, np.uint8),
+        "w": integers(np.int8, 64, 64 // groups, 3, 3),
+        "w_scale": rng.uniform(0.001, 0.002, 64).astype("f"),
+        "w_zero": np.zeros(64, np.int8),
+        "y_scale": np.array(0.05, "f"),
+        "y_zero": np.array(99, np.uint8),
+        "bias": rng.integers(-9999, 9999, 64, np.int32),
+    }
+    node = helper.make_node("QLinearConv", ["x", *constants], ["y"], group=groups, pads=[1] * 4)
+    exe = compile_model([node], feeds, constants)
+    x, weight, bias = (torch.tensor(array).double() for array in (feeds["x"], constants["w"], constants["bias"]))
+    sums = torch.conv2d(x - 121, weight, bias, padding=1, groups=groups).float().numpy()
+    factors = constants["x_scale"] * constants["w_scale"] / constants["y_scale"]
+    np.testing.assert_array_equal(exe.run(feeds)["y"], np.clip(np.rint(sums * factors[:, None, None]) + 99, 0, 255))
+    assert [entry.step for entry in exe.profile(feeds) if entry.step != "copy"] == ["integer conv+scale+quantize"]

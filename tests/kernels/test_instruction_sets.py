@@ -13,6 +13,7 @@ import pytest
 pytestmark = pytest.mark.slow
 
 HERE = Path(__file__).parent
+AVX512 = "amx avx512_bf16 avx512_vnni avx512"
 on_x86_linux = pytest.mark.skipif(
     (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="checks what other hosts run natively"
 )
@@ -43,6 +44,7 @@ def host_build(tmp_path_factory):
 def test_kernels_match_plain_loops(host_build):
     report = run("ctest", "--test-dir", host_build, "--verbose")
     assert re.search(r"(baseline|neon)( with BLAS)?: \d+ checks, 0 failures", report)
+    assert "bfloat16 kernels: tile_model" in report
 
 
 @on_x86_linux
@@ -64,20 +66,25 @@ def test_kernels_built_by_clang(tmp_path):
     [
         ("", ""),
         ("avx512", ""),
-        ("-avx512_vnni", "avx512_vnni"),
-        ("-avx512", "avx512_vnni avx512"),
-        ("-avx512,-avx_vnni", "avx512_vnni avx512 avx_vnni"),
-        ("avx2", "avx512_vnni avx512 avx_vnni"),
-        ("-avx2", "avx512_vnni avx512 avx_vnni avx2"),
-        ("baseline", "avx512_vnni avx512 avx_vnni avx2"),
+        ("-amx", "amx"),
+        ("-amx,-avx512_bf16", "amx avx512_bf16"),
+        ("-avx512_vnni", "amx avx512_vnni"),
+        ("-avx512", AVX512),
+        ("-avx512,-avx_vnni", f"{AVX512} avx_vnni"),
+        ("avx2", f"{AVX512} avx_vnni"),
+        ("-avx2", f"{AVX512} avx_vnni avx2"),
+        ("baseline", f"{AVX512} avx_vnni avx2"),
     ],
 )
-def test_x86_takes_the_best_integer_kernels_that_are_left(host_build, setting, off):
-    flags = {*Path("/proc/cpuinfo").read_text().replace("avx512vl", "avx512").split(), "baseline"}
-    best_first = ["avx512_vnni", "avx512", "avx_vnni", "avx2", "baseline"]
-    expected = next(name for name in best_first if name in flags and name not in off.split())
-    report = run(host_build / "check_kernels", "integers", MPSGRAPH_CPU_ISA=setting)
-    assert report.startswith(f"integer kernels: {expected}\n")
+def test_x86_takes_the_best_narrow_kernels_that_are_left(host_build, setting, off):
+    text = Path("/proc/cpuinfo").read_text().replace("avx512vl", "avx512").replace("amx_tile", "amx")
+    left = {*text.split(), "baseline"} - set(off.split())
+    int8, bfloat16 = (
+        next(name for name in best_first.split() if name in left)
+        for best_first in ("amx avx512_vnni avx512 avx_vnni avx2 baseline", "amx avx512_bf16 avx512 avx2 baseline")
+    )
+    report = run(host_build / "check_kernels", "narrow", MPSGRAPH_CPU_ISA=setting)
+    assert report.startswith(f"int8 kernels: {int8}\nbfloat16 kernels: {bfloat16}\n")
 
 
 @pytest.fixture(scope="module")
@@ -101,18 +108,19 @@ def test_neon_on_the_oldest_processor(arm_program):
 
 @on_x86_linux
 @pytest.mark.parametrize(
-    ("processor", "setting", "features", "variant"),
+    ("processor", "setting", "features", "variants"),
     [
-        ("cortex-a53", "", "neon", "baseline"),
-        ("neoverse-n1", "", "neon dotprod", "dotprod"),
-        ("max", "", "neon dotprod i8mm bf16", "dotprod"),
-        ("max", "-dotprod", "neon i8mm bf16", "baseline"),
-        ("max", "baseline", "neon", "baseline"),
+        ("cortex-a53", "", "neon", "baseline baseline none"),
+        ("neoverse-n1", "", "neon dotprod", "dotprod baseline none"),
+        ("max", "", "neon dotprod i8mm bf16 fp16fml", "i8mm bf16 fp16fml"),
+        ("max", "-i8mm,-bf16", "neon dotprod fp16fml", "dotprod baseline fp16fml"),
+        ("max", "baseline", "neon", "baseline baseline none"),
     ],
 )
-def test_one_arm_program_suits_its_processor(arm_program, processor, setting, features, variant):
-    report = emulate(processor, arm_program, "integers", MPSGRAPH_CPU_ISA=setting)
-    assert re.fullmatch(rf"integer kernels: {variant}\n{features}: [1-9]\d* checks, 0 failures\n", report)
+def test_one_arm_program_suits_its_processor(arm_program, processor, setting, features, variants):
+    report = emulate(processor, arm_program, "narrow", MPSGRAPH_CPU_ISA=setting)
+    assert re.findall(r"kernels: (\w+)", report) == variants.split()
+    assert re.search(rf"^{features}: [1-9]\d* checks, 0 failures", report, re.MULTILINE)
 
 
 def functions_with(instruction, program, objdump="objdump"):
@@ -121,10 +129,13 @@ def functions_with(instruction, program, objdump="objdump"):
 
 
 @on_x86_linux
-def test_only_the_dotprod_variant_has_its_instruction(arm_program):
-    names = functions_with(r"\tsdot\t", arm_program, "aarch64-linux-gnu-objdump")
+@pytest.mark.parametrize(
+    ("instruction", "variant"), [("sdot", "dotprod"), ("smmla", "i8mm"), ("bfmmla", "bf16"), ("fmlal2?", "fp16fml")]
+)
+def test_only_an_arm_variant_has_its_instruction(arm_program, instruction, variant):
+    names = functions_with(rf"\t{instruction}\t", arm_program, "aarch64-linux-gnu-objdump")
     assert any("multiply_tile" in name for name in names)
-    assert [name for name in names if "7dotprod" not in name] == []
+    assert [name for name in names if f"{len(variant)}{variant}" not in name] == []
 
 
 @on_x86_linux
@@ -136,4 +147,4 @@ def test_wide_code_stays_in_its_namespace():
     library = Path(os.environ.get("MPSGRAPH_BUILD_DIR", Path(mpsgraph.__file__).parent)) / "libmpsgraph.so"
     wide = functions_with(r"\tv\w+ .*%[xyz]mm", library)
     assert wide
-    assert [name for name in wide if not re.search(r"4avx2|8avx_vnni|6avx512|11avx512_vnni", name)] == []
+    assert [name for name in wide if not re.search(r"4avx2|8avx_vnni|6avx512|11avx512_(vnni|bf16)|3amx", name)] == []

@@ -2,12 +2,17 @@
 
 #include "cpu/contractions/contractions.h"
 #include "cpu/element_functions.h"
+#include "cpu/narrow/convolution.h"
+#include "cpu/narrow/head.h"
 #include "cpu/steps/steps.h"
 #include "ir/safeguards.h"
 #include "passes/attention/nan_repair.h"
 
 namespace mg::cpu {
 namespace {
+
+// Packing the keys as halves pays only if this many queries use them.
+constexpr int64_t kFewestNarrowQueries = 8;
 
 template <class T>
 Heads<T> heads_of(const View& view) {
@@ -63,13 +68,30 @@ CacheOperands read_cache_operands(Planner& planner, const Node& node, DType work
           converted(planner, planner.read_dense(node.operand("sinks")), working).ref};
 }
 
+// The kernels that multiply the node's operands as they are, if that is faster than widening them.
+const NarrowKernels* half_kernels(const Graph& graph, const Node& node) {
+  const DType dtype = graph.dtype(node.operands[0]);
+  const NarrowKernels* kernels = multiplies_halves(dtype) ? narrow_kernels(dtype) : nullptr;
+  const Shape query = graph.shape(node.operands[0]);
+  const bool suits = kernels && query[2] >= kFewestNarrowQueries && NarrowHead::suits(*kernels, query[3]) &&
+                     graph.dtype(node.operands[1]) == dtype && graph.dtype(node.operands[2]) == dtype;
+  return suits ? kernels : nullptr;
+}
+
+View read_half_query(Planner& planner, ValueId value) {
+  const View view = planner.read_rows(value);
+  return view.strides[2] > 0 ? view : planner.read_dense(value);
+}
+
 // T is the working dtype's type.
 template <class T>
 void plan_in(Planner& planner, const Node& node, DType working) {
   const bool is_cached = node.op == Op::CachedAttention;
-  const View query = converted(planner, planner.read_rows(node.operands[0]), working);
-  const View key = read_keys(planner, node.operands[1], working);
-  const View value = read_keys(planner, node.operands[2], working);
+  const NarrowKernels* narrow = half_kernels(planner.graph(), node);
+  const View query = narrow ? read_half_query(planner, node.operands[0])
+                            : converted(planner, planner.read_rows(node.operands[0]), working);
+  const View key = narrow ? planner.read_rows(node.operands[1]) : read_keys(planner, node.operands[1], working);
+  const View value = narrow ? planner.read_rows(node.operands[2]) : read_keys(planner, node.operands[2], working);
   AttentionIn<T> layout{.batch = query.shape[0],
                         .heads = query.shape[1],
                         .key_heads = key.shape[1],
@@ -100,8 +122,11 @@ void plan_in(Planner& planner, const Node& node, DType working) {
   layout.zero_nan_rows = !repair.empty();
   const View result = planner.write_rows((repair.empty() ? node : *repair[0]).result());
   const View sums =
-      result.dtype == working ? result : planner.temporary(working, result.shape, result.order());
+      result.dtype == working || narrow ? result : planner.temporary(working, result.shape, result.order());
   layout.result = heads_of<T>(sums);
+  layout.narrow = narrow;
+  layout.half_query = heads_of<const uint16_t>(query);
+  layout.half_result = heads_of<uint16_t>(sums);
 
   planner.emit(std::string(info(node.op).name),
                [layout, cache, query = query.ref, key = key.ref, value = value.ref, mask = mask.ref,
@@ -112,13 +137,15 @@ void plan_in(Planner& planner, const Node& node, DType working) {
                  attention.value.data = frame.at(value);
                  attention.mask.data = frame.at<T>(mask);
                  attention.result.data = frame.at<T>(sums);
+                 attention.half_query.data = frame.at<uint16_t>(query);
+attention.half_result.data = frame.at<uint16_t>(sums);
                  attention.page_table.data = frame.at<int64_t>(cache.pages);
                  attention.starts.data = frame.at<int64_t>(cache.starts);
                  attention.ends.data = frame.at<int64_t>(cache.ends);
                  attention.sinks = frame.at<T>(cache.sinks);
                  attend(attention, frame.threads);
                });
-  if (result.dtype != working) emit_cast(planner, sums, result);
+  if (result.dtype != sums.dtype) emit_cast(planner, sums, result);
 }
 
 }  // namespace

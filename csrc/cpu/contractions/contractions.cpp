@@ -28,6 +28,7 @@ bool has_contraction(const Graph& graph, const Node& node) {
 
 bool plan_contraction(Planner& planner, const Node& node) {
   if (!has_contraction(planner.graph(), node)) return false;
+  if (plan_half_contraction(planner, node)) return true;
   switch (node.op) {
     case Op::Linear:
       plan_linear(planner, node);

@@ -1,4 +1,4 @@
-// The step builders behind `plan_contraction`. Floats are computed in float32, so none takes float64.
+// The step builders behind `plan_contraction`. Floats are summed in float32, so none takes float64.
 #pragma once
 
 #include "cpu/linalg/conv.h"
@@ -14,6 +14,8 @@ void plan_integer_linear(Planner& planner, const Node& node);
 void plan_attention(Planner& planner, const Node& node);
 // Transposed or not.
 void plan_conv(Planner& planner, const Node& node);
+// Declines all but the products and convolutions of halves that are better not widened.
+bool plan_half_contraction(Planner& planner, const Node& node);
 // Declines all but a convolution that has a `quantized_input`.
 bool plan_integer_conv(Planner& planner, const Node& node);
 ConvShape conv_shape(const Graph& graph, const Node& node);

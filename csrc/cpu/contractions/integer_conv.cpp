@@ -1,11 +1,9 @@
 // A convolution of dequantised bytes by dequantised bytes multiplies the bytes, and scales the sums.
-#include "cpu/linalg/integer_conv.h"
+#include <algorithm>
 
-#include "base/error.h"
-#include "cpu/constant_expression.h"
 #include "cpu/contractions/contractions.h"
-#include "cpu/contractions/fused_result.h"
-#include "cpu/contractions/weights.h"
+#include "cpu/contractions/narrow_step.h"
+#include "cpu/steps/steps.h"
 #include "passes/fuse_quantized.h"
 
 namespace mg::cpu {
@@ -22,7 +20,7 @@ std::optional<Operands> match_operands(const Graph& graph, const Node& node) {
   if (node.op != Op::Conv || graph.dtype(node.result()) != DType::Float32) return std::nullopt;
   const Shape filters = graph.shape(node.operand("weight"));
   const int64_t depth = element_count(filters) / filters[0];
-  if (node.attrs.integer(Attr::Groups) != 1 || depth > kMostIntegerDepth) return std::nullopt;
+  if (depth > kMostIntegerDepth) return std::nullopt;
   const std::optional<DequantizedBytes> x = match_dequantized_bytes(graph, node.operand("x"));
   const std::optional<DequantizedBytes> weight =
       x ? match_dequantized_bytes(graph, node.operand("weight")) : std::nullopt;
@@ -37,29 +35,21 @@ std::optional<Operands> match_operands(const Graph& graph, const Node& node) {
   return fits ? std::optional(Operands{*x, *weight}) : std::nullopt;
 }
 
-std::shared_ptr<const PackedIntegers> pack_once(Planner& planner, const DequantizedBytes& weight,
-                                                const ConvShape& shape) {
-  const Graph& graph = planner.graph();
-  const TensorData& codes = *graph.constant(weight.codes);
-  std::string zero_points(shape.out_channels, 0);
-  for (int64_t i = 0; i < shape.out_channels; ++i) {
-    zero_points[i] = static_cast<char>(static_cast<int>(weight.zero_point.entry(graph, i, 0)));
-  }
-  const std::string key = str("filter quads ", weight.dtype, ' ', shape.taps(), ' ',
-                              ConstantExpression(graph, weight.codes).key(), zero_points);
-  return planner.weights().get<PackedIntegers>(codes, key, [&] {
-    const IntegerMatrix source{bytes_of(codes.address(), weight.dtype),
-                               bytes_of(zero_points.data(), weight.dtype), shape.in_channels * shape.taps(),
-                               shape.out_channels, shape.taps()};
-    auto made = std::make_shared<PackedIntegers>(source, planner.threads());
-    codes.buffer->release_pages(codes.offset, codes.nbytes());
-    return made;
-  });
+// The value in `cast(round(reals), int32)`, which is how importers write a convolution of integers.
+ValueId find_integer_form(const Planner& planner, ValueId reals) {
+  const Node* round = planner.sole_user(reals);
+  const Node* cast = round && round->op == Op::Rint ? planner.sole_user(round->result()) : nullptr;
+  const bool is_integer = cast && cast->op == Op::Cast && planner.graph().dtype(cast->result()) == DType::Int32;
+  return is_integer ? cast->result() : kNoValue;
 }
 
 }  // namespace
 
 ValueId quantized_input(const Graph& graph, const Node& node) {
+  if (node.op == Op::MaxPool) {
+    const std::optional<FixedCodes> x = match_dequantizing(graph, node.operands[0]);
+    return x ? x->codes : kNoValue;
+  }
   const std::optional<Operands> operands = match_operands(graph, node);
   return operands ? operands->input.codes : kNoValue;
 }
@@ -69,25 +59,32 @@ bool plan_integer_conv(Planner& planner, const Node& node) {
   const std::optional<Operands> operands = match_operands(graph, node);
   if (!operands) return false;
   const DequantizedBytes& x = operands->input;
-  const ConvShape shape = conv_shape(graph, node);
-  const std::shared_ptr<const PackedIntegers> packed = pack_once(planner, operands->weight, shape);
-  std::vector<float> scales(shape.out_channels);
-  for (int64_t i = 0; i < shape.out_channels; ++i) {
-    scales[i] = static_cast<float>(x.scale.entry(graph, 0, 1) * operands->weight.scale.entry(graph, i, 1));
+  const DequantizedBytes& weight = operands->weight;
+  std::string zero_points;
+  std::vector<float> scales;
+  for (int64_t i = 0, count = graph.shape(node.result())[1]; i < count; ++i) {
+    zero_points += static_cast<char>(static_cast<int>(weight.zero_point.entry(graph, i, 0)));
+    scales.push_back(static_cast<float>(x.scale.entry(graph, 0, 1) * weight.scale.entry(graph, i, 1)));
   }
-  const View image = planner.read_dense(x.codes, channels_last(graph.rank(x.codes)));
-  const bool is_computed = x.zero_point.value != kNoValue && !graph.constant(x.zero_point.value);
-  const Ref computed_zero = is_computed ? planner.read(x.zero_point.value).ref : Ref{};
-  const auto fixed_zero = static_cast<int32_t>(is_computed ? 0 : x.zero_point.entry(graph, 0, 0));
-  const IntegerConvolution conv(shape, planner.threads());
-  const Ref workspace = conv.workspace_bytes() > 0 ? planner.scratch(conv.workspace_bytes()) : Ref{};
-  FusedResult result(planner, "integer conv", node.result(), node.operand("bias"),
-                     FusedResult::Layout::ChannelsLast);
-  result.emit({image.ref}, [=, rows = shape.output_pixels(), output = result.refs()](const Frame& frame) {
-    const int32_t zero_point = is_computed ? bytes_of(frame.at(computed_zero), image.dtype)[0] : fixed_zero;
-    conv.run({bytes_of(frame.at(image), image.dtype), zero_point, rows, &packed->weights,
-              frame.at(output.sums), frame.at(workspace), scales.data(), 1, output.epilogue(frame)});
-  });
+  const bool is_centred = zero_points.find_first_not_of(weight.dtype == DType::Int8 ? '\0' : '\x80') == std::string::npos;
+  NarrowStep step = NarrowStep::convolution(planner, node, x.codes, weight.dtype, is_centred);
+  step.take_weights(planner, weight.codes, kNoValue, zero_points);
+  if (x.zero_point.value != kNoValue && !graph.constant(x.zero_point.value)) {
+    step.zero_point = planner.read(x.zero_point.value).ref;
+  } else {
+    step.fixed_zero_point = static_cast<int32_t>(x.zero_point.entry(graph, 0, 0));
+  }
+  const bool is_whole = node.operand("bias") == kNoValue &&
+                        std::all_of(scales.begin(), scales.end(), [](float scale) { return scale == 1; });
+  if (const ValueId sums = is_whole ? find_integer_form(planner, node.result()) : kNoValue; sums != kNoValue) {
+    absorb_between(planner, node.result(), sums);
+    emit_integer_sums(planner, std::move(step), "integer conv", sums, ResultLayout::ChannelsLast);
+    return true;
+  }
+  step.fixed_scales = std::move(scales);
+  EpilogueNodes nodes(planner, "integer conv", node.result(), node.operand("bias"), ResultLayout::ChannelsLast);
+  nodes.absorb_quantized();
+  std::move(step).emit(planner, nodes);
   return true;
 }
 

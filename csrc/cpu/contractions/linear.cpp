@@ -94,6 +94,14 @@ Format format_of(DType dtype) {
   return dtype == DType::BFloat16 ? Format::BFloat16 : Format::Float32;
 }
 
+Matrix as_matrix(const TensorData& dense, bool transposed) {
+  const int64_t inner = dense.shape.back();
+  const int64_t outer = dense.count() / inner;
+  const Format format = format_of(dense.dtype);
+  return transposed ? strided_matrix(dense.address(), inner, outer, 1, inner, format)
+                    : strided_matrix(dense.address(), outer, inner, inner, 1, format);
+}
+
 // `source` is a view of the constant, by rows or by columns.
 RightOperand pack_once(Planner& planner, const TensorData& constant, const Matrix& source) {
   const std::string form = str("panels ", source.depth, ' ', source.depth_stride, ' ', source.column_stride);
@@ -101,6 +109,18 @@ RightOperand pack_once(Planner& planner, const TensorData& constant, const Matri
     auto made = pack_weights(source, planner.threads());
     constant.buffer->release_pages(constant.offset, constant.nbytes());
     return made;
+  });
+  return {packed->matrix, {}, packed};
+}
+
+// Halves that are computed from constants, as `precision=` leaves them. Only the packed form is kept.
+RightOperand pack_narrowed_once(Planner& planner, ValueId value, bool transposed) {
+  const ConstantExpression weights(planner.graph(), value);
+  const std::string form = str("panels ", transposed, ' ', weights.key());
+  auto packed = planner.weights().get<PackedWeights>(weights.largest_constant(), form, [&] {
+    const TensorData halves = weights.evaluate(planner.graph().dtype(value), planner.threads());
+    weights.release_sources();
+    return pack_weights(as_matrix(halves, transposed), planner.threads());
   });
   return {packed->matrix, {}, packed};
 }
@@ -164,14 +184,12 @@ RightOperand read_weights(Planner& planner, ValueId value, bool transposed, int6
   const TensorData* constant = find_constant(graph, transpose ? transpose->operands[0] : value);
   if (constant) {
     const bool is_swapped = transposed != (transpose && transpose->attrs.ints(Attr::Axes)[0] == 1);
-    const int64_t inner = constant->shape.back();
-    const int64_t outer = constant->count() / inner;
-    const Format format = format_of(constant->dtype);
-    const Matrix source = is_swapped ? strided_matrix(constant->address(), inner, outer, 1, inner, format)
-                                     : strided_matrix(constant->address(), outer, inner, inner, 1, format);
-    if (format != Format::Float32 || !suits_blas(rows, source.depth, source.columns))
+    const Matrix source = as_matrix(*constant, is_swapped);
+    if (source.format != Format::Float32 || !suits_blas(rows, source.depth, source.columns))
       return pack_once(planner, *constant, source);
   }
+  if (!constant && is_half(graph.dtype(value)) && is_constant_expression(graph, value))
+    return pack_narrowed_once(planner, value, transposed);
   const View view = read_matrices(planner, value, true);
   return {last_axes(transposed ? swap_last_axes(view) : view), view.ref};
 }

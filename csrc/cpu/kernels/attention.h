@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "cpu/isa.h"
+#include "cpu/kernels/gemm.h"
 
 namespace mg::cpu {
 
@@ -11,17 +11,23 @@ struct ScoreRule {
   float scale;
   float softcap;  // 0 for none
   float hidden;   // a mask this low replaces its score
-  float sink;     // one more logit, which has no key
+};
+
+// One query's scores of some keys. They have room for 16 floats more.
+struct ScoreRow {
+  float* scores;
+  const float* mask;  // of the same keys; null in all the rows or in none
+  Range visible;
+  float sink;  // one more logit, which has no key
+  float sum;   // the result
 };
 
 struct AttentionKernels {
   // How many keys are left after dropping those at the end whose mask is `hidden` or less.
   int64_t (*visible_keys)(const float* mask, float hidden, int64_t keys);
-  // Replaces the first `keys` scores with exp(logit + mask - the largest such), clears the rest up to
-  // `padded_keys`, and returns the sum, with the sink's share. The mask may be null. The row has room for 16
-  // floats more.
-  float (*exponentiate)(float* scores, const float* mask, const ScoreRule& rule, int64_t keys,
-                        int64_t padded_keys);
+  // Replaces each visible score with exp(logit + mask - the row's largest such), and the others with zero. Each
+  // row's sum has the sink's share.
+  void (*exponentiate)(ScoreRow* rows, int64_t count, int64_t keys, const ScoreRule& rule);
   void (*scale_row)(const float* from, float factor, float* to, int64_t count);
   bool (*is_finite)(const float* row, int64_t count);
 };

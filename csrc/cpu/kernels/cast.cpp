@@ -1,5 +1,5 @@
 #include "cpu/element_loops.h"
-#include "cpu/kernels/simd.h"
+#include "cpu/kernels/narrow/lanes.h"
 
 namespace mg::cpu::MG_ISA {
 namespace {
@@ -54,19 +54,6 @@ MG_INLINE Vec round_to_even(Vec v) {
   // From 2^23 on a float has no fraction, so the sum does the rounding.
   const Vec magnitude = abs(v);
   return magnitude < 0x1p23F ? copy_sign(magnitude + 0x1p23F - 0x1p23F, v) : v;
-#endif
-}
-
-using LaneBytes = uint8_t __attribute__((vector_size(kLanes)));
-
-MG_INLINE LaneBytes low_bytes(IntVec v) {
-#if defined(__AVX2__) && !defined(__AVX512F__)
-  const __m256i halves = _mm256_shuffle_epi8(bit_cast<__m256i>(v), _mm256_set1_epi32(0x0C080400));
-  const __m128i joined =
-      _mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1));
-  return bit_cast<LaneBytes>(_mm_cvtsi128_si64(joined));
-#else
-  return __builtin_convertvector(v, LaneBytes);
 #endif
 }
 

@@ -25,21 +25,30 @@
 #elif defined(MG_VARIANT_avx_vnni)
 #define MG_TARGET "avx2,fma,f16c,prfchw,avxvnni"
 #define MG_PLAIN_ISA avx2
-#elif defined(MG_VARIANT_avx512)
+#elif defined(MG_VARIANT_avx512) || defined(MG_VARIANT_avx512_bf16)
 #define MG_TARGET "avx2,fma,f16c,prfchw,avx512f,avx512bw,avx512dq,avx512vl"
 #define MG_PLAIN_ISA avx512
-#elif defined(MG_VARIANT_avx512_vnni)
+#elif defined(MG_VARIANT_avx512_vnni) || defined(MG_VARIANT_amx)
 #define MG_TARGET "avx2,fma,f16c,prfchw,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni"
 #define MG_PLAIN_ISA avx512
-#elif defined(MG_VARIANT_dotprod) && !defined(__ARM_FEATURE_DOTPROD)
-#if defined(__clang__)
-#define MG_TARGET "dotprod"
 #else
-#define MG_TARGET "arch=armv8.2-a+dotprod"
+#define MG_PLAIN_ISA baseline
 #endif
-#define MG_PLAIN_ISA baseline
+
+#define MG_TEXT(name) MG_TEXT_OF(name)
+#define MG_TEXT_OF(name) #name
+#define MG_VARIANT_NAME MG_TEXT(MG_ISA)
+
+// Arm's variants are named as the compilers name their extensions.
+#if (defined(MG_VARIANT_dotprod) && !defined(__ARM_FEATURE_DOTPROD)) ||         \
+    (defined(MG_VARIANT_i8mm) && !defined(__ARM_FEATURE_MATMUL_INT8)) ||        \
+    (defined(MG_VARIANT_fp16fml) && !defined(__ARM_FEATURE_FP16_FML)) ||        \
+    (defined(MG_VARIANT_bf16) && !defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC))
+#if defined(__clang__)
+#define MG_TARGET MG_VARIANT_NAME
 #else
-#define MG_PLAIN_ISA baseline
+#define MG_TARGET "arch=armv8.2-a+" MG_VARIANT_NAME
+#endif
 #endif
 
 // Kernels test the compiler's usual macros, which a flag defines but a pragma in C++ does not.
@@ -47,7 +56,8 @@
 #define __AVX2__ 1
 #define __FMA__ 1
 #endif
-#if defined(MG_VARIANT_avx512) || defined(MG_VARIANT_avx512_vnni)
+#if defined(MG_VARIANT_avx512) || defined(MG_VARIANT_avx512_vnni) || defined(MG_VARIANT_avx512_bf16) || \
+    defined(MG_VARIANT_amx)
 #define __AVX512F__ 1
 #endif
 

@@ -6,20 +6,21 @@
 
 #include "cpu/kernels/attention.h"
 #include "cpu/linalg/gemm.h"
+#include "cpu/narrow/head.h"
 #include "cpu/thread_pool.h"
 
 namespace mg::cpu {
 namespace {
 
 constexpr int64_t kBlockQueries = 4 * kTileRows;
-// A task packs its own keys and values, so it should have enough queries to pay for that.
-constexpr int64_t kFewestTaskQueries = 2 * kBlockQueries;
+// A multiple of every size of block.
 constexpr int64_t kMostTaskQueries = 20 * kBlockQueries;
 constexpr int64_t kTasksPerThread = 4;
 // With this few queries, as in decoding, keys and values are not packed.
 constexpr int64_t kMostUnpackedQueries = 2;
 // Bounds the rows of scores that such a task holds.
 constexpr int64_t kMostUnpackedHeads = 8;
+constexpr int64_t kRowsTogether = 4;
 constexpr int64_t kLineFloats = 16;
 // Keys are widened, or gathered from their pages, this many at a time. It is whole panels on every
 // instruction set.
@@ -55,12 +56,12 @@ class HeadRows {
     }
   }
 
+  const std::byte* row(int64_t key) const { return op_.row_of(pages_, batch_, head_, key); }
+
  private:
   int64_t left_in_page(int64_t key) const {
     return op_.page_table.data ? op_.page_size - key % op_.page_size : op_.keys - key;
   }
-
-  const std::byte* row(int64_t key) const { return op_.row_of(pages_, batch_, head_, key); }
 
   void widen(float* to, const std::byte* from, int64_t count) const {
     if (pages_.widen) return pages_.widen(to, from, nullptr, nullptr, count);
@@ -104,7 +105,8 @@ class HeadTask {
         row_count_(heads.count * queries.count),
         keys_(op_, op_.key, op_.features, batch, heads.first / (op_.heads / op_.key_heads)),
         values_(op_, op_.value, op_.value_features, batch, heads.first / (op_.heads / op_.key_heads)) {
-    const bool are_alike = !op_.causal && !op_.ends.data && op_.mask.row_stride == 0;
+    const bool have_one_range = op_.ends.data ? op_.starts.stride == 0 && op_.ends.stride == 0 : !op_.causal;
+    const bool are_alike = have_one_range && op_.mask.row_stride == 0;
     Row* row = rows_;
     for (int64_t head = heads.first; head < end_of(heads); ++head) {
       Range keys{};
@@ -119,6 +121,7 @@ class HeadTask {
 
   void run() {
     if (seen_.count == 0) return clear({0, row_count_});
+    if (op_.narrow) return run_narrow();
     op_.queries <= kMostUnpackedQueries ? run_unpacked() : run_packed();
   }
 
@@ -150,7 +153,7 @@ class HeadTask {
       }
     });
     float factors[kMostUnpackedQueries * kMostUnpackedHeads];
-    for (int64_t i = 0; i < row_count_; ++i) factors[i] = exponentiate(i, scores + i * score_stride_, seen_);
+    exponentiate({0, row_count_}, scores, seen_, factors);
     clear({0, row_count_});
     values_.for_each_part(seen_, tile_, [&](int64_t offset, const Matrix& whole) {
       for (int64_t done = 0; done < whole.depth; done += step) {
@@ -189,22 +192,13 @@ class HeadTask {
       }
     });
 
-    for (Range block{0, 0}; end_of(block) < row_count_;) {
-      // A block stays within one head, so that its queries are evenly spaced.
-      block = {end_of(block), std::min(kBlockQueries, queries_ - end_of(block) % queries_)};
-      Range keys = seen_by(block);
-      if (keys.count == 0) {
-        clear(block);
-        continue;
-      }
-      const int64_t skipped = (keys.first - seen_.first) / width * width;
-      keys = {seen_.first + skipped, end_of(keys) - seen_.first - skipped};
+    for_each_block(kBlockQueries, width, [&](Range block, Range keys) {
+      const int64_t skipped = keys.first - seen_.first;
       gemm_.multiply_block({query(block.first), op_.query.row_stride, key_panels + skipped * op_.features,
                             op_.features * width, scores, score_stride_, block.count, op_.features,
                             round_up(keys.count, width / 2)});
       float factors[kBlockQueries];
-      for (int64_t i = 0; i < block.count; ++i)
-        factors[i] = exponentiate(block.first + i, scores + i * score_stride_, keys);
+      exponentiate(block, scores, keys, factors);
       gemm_.multiply_block({scores, score_stride_, value_panels + skipped * width, seen_.count * width, sums,
                             value_width, block.count, keys.count, round_up(op_.value_features, width / 2)});
       const bool leaked = may_have_leaked(sums);
@@ -213,9 +207,61 @@ class HeadTask {
           sum_visible_values(block.first + i, scores + i * score_stride_, keys, sums + i * value_width);
         kernels_.scale_row(sums + i * value_width, factors[i], result(block.first + i), op_.value_features);
       }
+    });
+  }
+
+  void run_narrow() {
+    NarrowHead head(*op_.narrow, seen_.count, op_.features, op_.value_features);
+    const int64_t queries = NarrowHead::block_queries(*op_.narrow);
+    const int64_t value_width = round_up(op_.value_features, kLineFloats);
+    const int64_t floats = round_up(queries * (score_stride_ + value_width), kLineFloats);
+    float* sums = reserve(floats + head.scratch_bytes() / int64_t{sizeof(float)});
+    float* scores = sums + queries * value_width;
+    head.pack(
+        reinterpret_cast<std::byte*>(sums + floats), [&](int64_t i) { return keys_.row(seen_.first + i); },
+        [&](int64_t i) { return values_.row(seen_.first + i); });
+
+    for_each_block(queries, head.unit(), [&](Range block, Range keys) {
+      const Range packed{keys.first - seen_.first, keys.count};
+      const Row& first = rows_[block.first];
+      head.score(op_.half_query.at(batch_, first.head, first.query), op_.half_query.row_stride, block.count,
+                 packed, scores, score_stride_);
+      float factors[NarrowHead::kMostQueries];
+      // A few rows at a time stay in the first-level cache.
+      for (int64_t done = 0; done < block.count; done += kRowsTogether) {
+        const int64_t count = std::min(kRowsTogether, block.count - done);
+        exponentiate({block.first + done, count}, scores + done * score_stride_, keys, factors + done);
+        for (int64_t i = done; i < done + count; ++i) head.set_weights(i, scores + i * score_stride_, keys.count);
+      }
+      head.mix(block.count, packed, sums, value_width);
+      const bool leaked = may_have_leaked(sums);
+      for (int64_t i = 0; i < block.count; ++i) {
+        if (leaked)
+          sum_visible_values(block.first + i, scores + i * score_stride_, keys, sums + i * value_width);
+        op_.narrow->narrow_row(sums + i * value_width, factors[i], half_result(block.first + i),
+                               op_.value_features);
+      }
+    });
+  }
+
+  // Calls visit(rows, keys) on blocks of rows that see any key. The keys start a multiple of `unit` after the
+  // task's first.
+  template <class Visit>
+  void for_each_block(int64_t most, int64_t unit, const Visit& visit) const {
+    for (Range block{0, 0}; end_of(block) < row_count_;) {
+      // A block stays within one head, so that its queries are evenly spaced.
+      block = {end_of(block), std::min(most, queries_ - end_of(block) % queries_)};
+      const Range keys = seen_by(block);
+      if (keys.count == 0) {
+        clear(block);
+        continue;
+      }
+      const int64_t first = keys.first - (keys.first - seen_.first) % unit;
+      visit(block, Range{first, end_of(keys) - first});
     }
   }
 
+  uint16_t* half_result(int64_t i) const { return op_.half_result.at(batch_, rows_[i].head, rows_[i].query); }
   const float* query(int64_t i) const { return op_.query.at(batch_, rows_[i].head, rows_[i].query); }
   float* result(int64_t i) const { return op_.result.at(batch_, rows_[i].head, rows_[i].query); }
   // From the row's first key on.
@@ -236,7 +282,13 @@ class HeadTask {
   }
 
   void clear(Range rows) const {
-    for (int64_t i = rows.first; i < end_of(rows); ++i) std::fill_n(result(i), op_.value_features, 0.0F);
+    for (int64_t i = rows.first; i < end_of(rows); ++i) {
+      if (op_.narrow) {
+        std::fill_n(half_result(i), op_.value_features, 0);
+      } else {
+        std::fill_n(result(i), op_.value_features, 0.0F);
+      }
+    }
   }
 
   Range visible_keys(int64_t head, int64_t query) const {
@@ -247,19 +299,23 @@ class HeadTask {
     return keys;
   }
 
-  // Turns the scores of the `scored` keys into weights, and returns what normalises them.
-  float exponentiate(int64_t i, float* scores, Range scored) const {
-    const Row& row = rows_[i];
-    const int64_t before = row.keys.count == 0 ? 0 : row.keys.first - scored.first;
-    const ScoreRule rule{op_.scale, op_.softcap, op_.hidden, op_.sinks ? op_.sinks[row.head] : -INFINITY};
-    std::fill_n(scores, before, 0.0F);
-    const float sum =
-        kernels_.exponentiate(scores + before, mask(i), rule, row.keys.count, scored.count - before);
-    if (row.keys.count == 0 || (op_.zero_nan_rows && !std::isgreater(sum, 0.0F))) {
-      std::fill_n(scores, scored.count, 0.0F);
-      return 0;
+  // Turns a block's scores of the `scored` keys into weights, and gives what normalises each row.
+  void exponentiate(Range block, float* scores, Range scored, float* factors) const {
+    ScoreRow lines[kBlockQueries];
+    for (int64_t i = 0; i < block.count; ++i) {
+      const Row& row = rows_[block.first + i];
+      lines[i] = {scores + i * score_stride_,
+                  op_.mask.data ? op_.mask.at(batch_, row.head, row.query) + scored.first : nullptr,
+                  {row.keys.first - scored.first, row.keys.count},
+                  op_.sinks ? op_.sinks[row.head] : -INFINITY};
     }
-    return sum == 0 && op_.zero_masked_rows ? 0 : 1 / sum;
+    kernels_.exponentiate(lines, block.count, scored.count, {op_.scale, op_.softcap, op_.hidden});
+    for (int64_t i = 0; i < block.count; ++i) {
+      const float sum = lines[i].sum;
+      const bool is_void = lines[i].visible.count == 0 || (op_.zero_nan_rows && !std::isgreater(sum, 0.0F));
+      if (is_void) std::fill_n(lines[i].scores, scored.count, 0.0F);
+      factors[i] = is_void || (sum == 0 && op_.zero_masked_rows) ? 0 : 1 / sum;
+    }
   }
 
   // A weight of zero does not hide a value that is not finite, so such a value shows in every row of a
@@ -313,8 +369,10 @@ void attend(const Attention& op, int threads) {
   if (is_decoding(op)) return attend_decoding(op, threads);
   if (threads > 1) threads = threads_for(threads, estimated_cycles(op));
   const int64_t wanted_parts = threads == 1 ? 1 : ceil_div(threads * kTasksPerThread, op.batch * op.heads);
-  const int64_t task_queries = std::clamp(round_up(ceil_div(op.queries, wanted_parts), kBlockQueries),
-                                          kFewestTaskQueries, kMostTaskQueries);
+  const int64_t block = op.narrow ? NarrowHead::block_queries(*op.narrow) : kBlockQueries;
+  // A task packs its own keys and values, so it should have enough queries to pay for that.
+  const int64_t fewest_parts = std::max(wanted_parts, ceil_div(op.queries, kMostTaskQueries));
+  const int64_t task_queries = std::max(round_up(ceil_div(op.queries, fewest_parts), block), 2 * block);
   const int64_t parts = ceil_div(op.queries, task_queries);
 
   // Heads that share their keys go together, as long as that leaves the threads evenly loaded.

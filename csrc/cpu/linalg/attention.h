@@ -8,6 +8,7 @@
 
 #include "base/dtype.h"
 #include "cpu/kernels/gemm.h"
+#include "cpu/kernels/narrow/words.h"
 
 namespace mg::cpu {
 
@@ -69,6 +70,12 @@ struct AttentionIn {
   PerSequence ends;
   const T* sinks = nullptr;
   T softcap = 0;
+
+  // With these kernels, the products are of halves. The two views replace `query` and `result`, and the keys
+  // and values are dense rows of the same dtype. The queries' rows are a positive stride apart.
+  const NarrowKernels* narrow = nullptr;
+  Heads<const uint16_t> half_query;
+  Heads<uint16_t> half_result;
 
   // The keys that a query may see, whatever the mask says.
   Range allowed_keys(int64_t sequence, int64_t position) const {

@@ -6,6 +6,7 @@
 #include "cpu/thread_pool.h"
 
 namespace mg::cpu {
+extern int g_tune[16];  // TUNE
 namespace {
 
 // A block of b, the next one and the rows of a in use share the second-level cache.
@@ -13,6 +14,7 @@ constexpr int64_t kBlockRows = 120;
 constexpr int64_t kBlockDepth = 1024;
 constexpr int64_t kBlockFloats = 32 << 10;
 constexpr int64_t kBlockColumns = 256;
+constexpr int64_t kCachedRowFloats = 128 << 10;
 // Cores rarely run at one speed, and the last task is time that the others spend waiting.
 constexpr int64_t kTasksPerThread = 12;
 constexpr int64_t kFewestBlockRows = 4 * kTileRows;
@@ -52,7 +54,7 @@ GemmPlan::GemmPlan(const Gemm& shape, int threads, int64_t batches) {
                         static_cast<double>(round_up(b.columns, width)) / 16;
   threads_ = threads_for(threads, cycles);
   const int64_t wanted =
-      threads_ == 1 ? 1 : ceil_div(threads_for(threads_ * kTasksPerThread, cycles), batches);
+      threads_ == 1 ? 1 : ceil_div(threads_for(threads_ * (g_tune[13] ? g_tune[13] : kTasksPerThread), cycles), batches);
 
   block_depth_ = even_part(b.depth, kBlockDepth, kCodeGroup);
   block_rows_ = even_part(shape.rows, kBlockRows, kTileRows);
@@ -78,12 +80,35 @@ GemmPlan::GemmPlan(const Gemm& shape, int threads, int64_t batches) {
       break;
     }
   }
+  choose_band(shape, batches);
+}
+
+// A thread takes consecutive tasks, and fetches least if they form a square. The rows that it comes back to must
+// stay in its cache.
+void GemmPlan::choose_band(const Gemm& shape, int64_t batches) {
+  const int64_t share = ceil_div(tasks() * batches, threads_);
+  const auto rows_of = [&](int64_t band) { return std::min(ceil_div(share, band), row_blocks_) * block_rows_; };
+  const auto fetched = [&](int64_t band) {
+    return rows_of(band) + std::max(std::min(band, share), ceil_div(share, row_blocks_)) * block_columns_;
+  };
+  band_ = column_blocks_;
+  if (g_tune[12]) return;  // TUNE
+  for (int64_t band = 1; band < column_blocks_; band *= 2) {
+    const bool stays_cached = share <= band * row_blocks_ || rows_of(band) * shape.b.depth <= kCachedRowFloats;
+    if (stays_cached && fetched(band) < fetched(band_)) band_ = band;
+  }
+}
+
+std::pair<int64_t, int64_t> GemmPlan::corner(int64_t task) const {
+  const int64_t first = task / (band_ * row_blocks_) * band_;
+  const int64_t width = std::min(band_, column_blocks_ - first);
+  const int64_t within = task - first * row_blocks_;
+  return {within / width * block_rows_, (first + within % width) * block_columns_};
 }
 
 void GemmPlan::run(const Gemm& gemm, int64_t task) const {
   if (method_ == Method::Blas) return multiply_with_blas(gemm);
-  const int64_t row = task / column_blocks_ * block_rows_;
-  const int64_t column = task % column_blocks_ * block_columns_;
+  const auto [row, column] = corner(task);
   Gemm part = gemm;
   part.a += row * gemm.a_stride;
   part.rows = std::min(block_rows_, gemm.rows - row);
@@ -91,7 +116,7 @@ void GemmPlan::run(const Gemm& gemm, int64_t task) const {
   part.epilogue = gemm.epilogue.at(row, column);
   const Range columns{column, std::min(block_columns_, gemm.b.columns - column)};
   if (method_ == Method::Rows) return run_by_rows(part, columns);
-  run_by_tiles(part, columns);
+  run_by_tiles(part, columns, task + 1 < tasks() ? corner(task + 1).second : column);
 }
 
 void GemmPlan::run_by_rows(const Gemm& part, Range columns) {
@@ -104,12 +129,11 @@ void GemmPlan::run_by_rows(const Gemm& part, Range columns) {
   }
 }
 
-void GemmPlan::run_by_tiles(const Gemm& part, Range columns) const {
+void GemmPlan::run_by_tiles(const Gemm& part, Range columns, int64_t next_column) const {
   const GemmKernels& kernels = gemm_kernels();
   const Matrix& b = part.b;
   const int64_t panel = columns.first / kernels.panel_width;
-  const int64_t next_panel =
-      columns.first + columns.count < b.columns ? panel + block_columns_ / kernels.panel_width : 0;
+  const int64_t next_panel = next_column / kernels.panel_width;
   float* scratch = nullptr;
   if (!is_ready(b))
     scratch = reinterpret_cast<float*>(thread_scratch(block_depth_ * block_columns_ * sizeof(float)));

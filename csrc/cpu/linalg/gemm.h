@@ -1,6 +1,8 @@
 // Matrix products in float32, on the thread pool.
 #pragma once
 
+#include <utility>
+
 #include "cpu/kernels/gemm.h"
 
 namespace mg::cpu {
@@ -35,7 +37,10 @@ class GemmPlan {
  private:
   // The part's a, c and epilogue start at the task's first element.
   static void run_by_rows(const Gemm& part, Range columns);
-  void run_by_tiles(const Gemm& part, Range columns) const;
+  void run_by_tiles(const Gemm& part, Range columns, int64_t next_column) const;
+  void choose_band(const Gemm& shape, int64_t batches);
+  // The first row and column of a task.
+  std::pair<int64_t, int64_t> corner(int64_t task) const;
 
   enum class Method : uint8_t { Rows, Tiles, Blas };
 
@@ -46,6 +51,8 @@ class GemmPlan {
   int64_t block_columns_ = 0;
   int64_t row_blocks_ = 1;
   int64_t column_blocks_ = 1;
+  // Tasks go down a band of this many blocks of columns, and then down the next.
+  int64_t band_ = 1;
 };
 
 void multiply(const Gemm& gemm, int threads);

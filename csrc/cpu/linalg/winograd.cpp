@@ -10,14 +10,16 @@
 #include "cpu/thread_pool.h"
 
 namespace mg::cpu {
+extern int g_tune[16];  // TUNE
 namespace {
 
 constexpr int64_t kFloatBytes = sizeof(float);
 // Keeps the points of one tile out of each other's cache sets.
 constexpr int64_t kSkewFloats = 16;
 constexpr int64_t kMostPoints = 36;
-constexpr int64_t kMostSharedTiles = 9 * kTileRows;
-constexpr int64_t kTasksPerThread = 6;
+constexpr int64_t kMostSharedTiles = 40 * kTileRows;
+// A point that passes between threads is written and read, and nothing hides the wait.
+constexpr int64_t kPassingCost = 3;
 // Weights up to this size stay in cache, so reading them again for every few tiles costs little.
 constexpr int64_t kCachedWeightBytes = 1 << 20;
 constexpr int64_t kPlainPixelsPerTask = 16 * kTileRows;
@@ -35,24 +37,21 @@ class WinogradConvolution final : public Convolution {
         width_(gemm_kernels().panel_width),
         panel_floats_(points_ * shape.in_channels * width_),
         zeros_(shape.in_channels) {
-    const int64_t wanted = threads == 1 ? 1 : threads * kTasksPerThread;
-    block_tiles_ = (weight_bytes() <= kCachedWeightBytes ? 2 : 4) * kTileRows;
     block_columns_ = std::max<int64_t>(width_, 64);
-    // With too few tiles to share out, threads take columns, and the input is transformed once beforehand.
-    shares_input_ = ceil_div(tiles_, block_tiles_) < wanted;
-    if (!shares_input_) return;
-    block_tiles_ = ceil_div(tiles_, ceil_div(tiles_, kMostSharedTiles));
-    while (block_columns_ > width_ &&
-           ceil_div(tiles_, block_tiles_) * ceil_div(shape.out_channels, block_columns_) < wanted) {
-      block_columns_ /= 2;
-    }
+    // A task has a block of tiles to itself, and reads all the weights. Equal blocks leave no thread idle.
+    const int64_t most = (weight_bytes() <= kCachedWeightBytes ? 2 : 4) * kTileRows;
+    block_tiles_ = ceil_div(tiles_, round_up(ceil_div(tiles_, most), threads));
+    // Where that would fetch more than passing the points from thread to thread, they share the weights out.
+    const int64_t passed_bytes = points_ * tiles_ * (shape.in_channels + shape.out_channels) * kFloatBytes;
+    const int64_t rounds = weight_bytes() <= kCachedWeightBytes ? 1 : ceil_div(tiles_, block_tiles_ * threads);
+    shares_points_ = (rounds * threads - 1) * weight_bytes() > (g_tune[14] ? g_tune[14] : kPassingCost) * passed_bytes && tiles_ <= kMostSharedTiles;
   }
 
   std::string weight_form() const override { return "winograd " + std::to_string(side_); }
   int64_t weight_bytes() const override {
     return ceil_div(shape_.out_channels, width_) * panel_floats_ * kFloatBytes;
   }
-  int64_t workspace_bytes() const override { return shared_input_bytes() + tiles_; }
+  int64_t workspace_bytes() const override { return shared_bytes() + tiles_; }
 
   void prepare_weights(const float* weights, std::byte* to) const override {
     const int64_t depth = 9 * shape_.in_channels;
@@ -67,54 +66,67 @@ class WinogradConvolution final : public Convolution {
   }
 
   void run(const ConvOperands& operands) const override {
-    run_even_tiles(operands);
+    shares_points_ ? run_by_points(operands) : run_by_tiles(operands);
     run_uneven_tiles(operands);
   }
 
  private:
+  // A matrix of [tiles, channels] for each point.
+  struct Points {
+    const float* data;
+    int64_t stride;
+  };
+
   struct Place {
     int64_t image;
     int64_t y;
     int64_t x;
   };
 
-  int64_t shared_input_bytes() const {
-    return shares_input_ ? points_ * point_stride(tiles_, shape_.in_channels) * kFloatBytes : 0;
+  int64_t shared_bytes() const {
+    const int64_t floats = point_stride(tiles_, shape_.in_channels) + point_stride(tiles_, shape_.out_channels);
+    return shares_points_ ? points_ * floats * kFloatBytes : 0;
   }
   // One flag for each tile, set as its input is transformed.
   bool* uneven_tiles(const ConvOperands& operands) const {
-    return reinterpret_cast<bool*>(operands.workspace + shared_input_bytes());
+    return reinterpret_cast<bool*>(operands.workspace + shared_bytes());
   }
 
-  void run_even_tiles(const ConvOperands& operands) const {
-    const int64_t channels = shape_.in_channels;
-    const int64_t blocks = ceil_div(tiles_, block_tiles_);
-    const int64_t product_floats = points_ * point_stride(block_tiles_, block_columns_);
-    const auto block = [&](int64_t index) {
-      return Range{index * block_tiles_, std::min(block_tiles_, tiles_ - index * block_tiles_)};
-    };
-    if (!shares_input_) {
-      const int64_t stride = point_stride(block_tiles_, channels);
-      return parallel_tasks(threads_, blocks, [&](int64_t index) {
-        auto* products =
-            reinterpret_cast<float*>(thread_scratch((product_floats + points_ * stride) * kFloatBytes));
-        float* inputs = products + product_floats;
-        transform_inputs(operands, block(index), inputs, stride);
-        for (int64_t column = 0; column < shape_.out_channels; column += block_columns_) {
-          finish(operands, block(index), column, inputs, stride, products);
-        }
-      });
-    }
+  void run_by_tiles(const ConvOperands& operands) const {
+    const int64_t input_stride = point_stride(block_tiles_, shape_.in_channels);
+    const int64_t stride = point_stride(block_tiles_, block_columns_);
+    parallel_tasks(threads_, ceil_div(tiles_, block_tiles_), [&](int64_t index) {
+      const Range tiles{index * block_tiles_, std::min(block_tiles_, tiles_ - index * block_tiles_)};
+      auto* products = reinterpret_cast<float*>(thread_scratch(points_ * (stride + input_stride) * kFloatBytes));
+      float* inputs = products + points_ * stride;
+      transform_inputs(operands, tiles, inputs, input_stride);
+      for (int64_t column = 0; column < shape_.out_channels; column += block_columns_) {
+        const Range columns{column, std::min(block_columns_, shape_.out_channels - column)};
+        for (int64_t point = 0; point < points_; ++point)
+          multiply_point(operands, point, tiles.count, columns, {inputs, input_stride}, products + point * stride, columns.count);
+        transform_outputs(operands, tiles, columns, {products, stride}, columns.count);
+      }
+    });
+  }
+
+  void run_by_points(const ConvOperands& operands) const {
+    const ConvShape& s = shape_;
+    const int64_t input_stride = point_stride(tiles_, s.in_channels);
+    const int64_t stride = point_stride(tiles_, s.out_channels);
     auto* inputs = reinterpret_cast<float*>(operands.workspace);
-    const int64_t stride = point_stride(tiles_, channels);
-    parallel_for(threads_, tiles_, static_cast<double>(points_ * channels) / 2,
-                 [&](int64_t begin, int64_t end) {
-                   transform_inputs(operands, {begin, end - begin}, inputs + begin * channels, stride);
-                 });
-    parallel_tasks(threads_, blocks * ceil_div(shape_.out_channels, block_columns_), [&](int64_t task) {
-      const Range tiles = block(task % blocks);
-      finish(operands, tiles, task / blocks * block_columns_, inputs + tiles.first * channels, stride,
-             reinterpret_cast<float*>(thread_scratch(product_floats * kFloatBytes)));
+    float* products = inputs + points_ * input_stride;
+    parallel_for(threads_, tiles_, static_cast<double>(points_ * s.in_channels) / 2, [&](int64_t begin, int64_t end) {
+      transform_inputs(operands, {begin, end - begin}, inputs + begin * s.in_channels, input_stride);
+    });
+    parallel_tasks(threads_, ceil_div(s.out_channels, block_columns_) * points_, [&](int64_t task) {
+      const int64_t point = task % points_;
+      const int64_t column = task / points_ * block_columns_;
+      multiply_point(operands, point, tiles_, {column, std::min(block_columns_, s.out_channels - column)},
+                     {inputs, input_stride}, products + point * stride + column, s.out_channels);
+    });
+    parallel_for(threads_, tiles_, static_cast<double>(points_ * s.out_channels) / 2, [&](int64_t begin, int64_t end) {
+      transform_outputs(operands, {begin, end - begin}, {0, s.out_channels},
+                        {products + begin * s.out_channels, stride}, s.out_channels);
     });
   }
 
@@ -190,35 +202,27 @@ class WinogradConvolution final : public Convolution {
     }
   }
 
-  // Multiplies the transformed tiles by one block of columns, and writes those channels of their pixels.
-  void finish(const ConvOperands& operands, Range tiles, int64_t column, const float* inputs,
-              int64_t input_stride, float* products) const {
-    const GemmKernels& gemm = gemm_kernels();
+  // Multiplies one point of the tiles by one block of columns, and meanwhile fetches the next point's operands.
+  void multiply_point(const ConvOperands& operands, int64_t point, int64_t tiles, Range columns, Points inputs,
+                      float* products, int64_t tile_stride) const {
     const ConvShape& s = shape_;
-    const int64_t columns = std::min(block_columns_, s.out_channels - column);
-    const int64_t stride = point_stride(tiles.count, columns);
     const int64_t point_floats = s.in_channels * width_;
     const auto* all_weights = reinterpret_cast<const float*>(operands.weights);
-    const float* weights = all_weights + column / width_ * panel_floats_;
-    const int64_t next_column = column + columns < s.out_channels ? column + columns : 0;
-    for (int64_t point = 0; point < points_; ++point, weights += point_floats) {
-      const float* next =
-          point + 1 < points_ ? weights + point_floats : all_weights + next_column / width_ * panel_floats_;
-      const Lookahead lookahead{reinterpret_cast<const std::byte*>(next), panel_floats_ * kFloatBytes,
-                                point_floats * kFloatBytes, inputs + (point + 1) % points_ * input_stride};
-      gemm.multiply_block({inputs + point * input_stride,
-                           s.in_channels,
-                           weights,
-                           panel_floats_,
-                           products + point * stride,
-                           columns,
-                           tiles.count,
-                           s.in_channels,
-                           columns,
-                           {},
-                           lookahead});
-    }
+    const float* weights = all_weights + columns.first / width_ * panel_floats_ + point * point_floats;
+    const int64_t next_column = (columns.first + columns.count) % s.out_channels;
+    const float* next = point + 1 < points_ ? weights + point_floats : all_weights + next_column / width_ * panel_floats_;
+    const Lookahead lookahead{reinterpret_cast<const std::byte*>(next), panel_floats_ * kFloatBytes,
+                              point_floats * kFloatBytes, inputs.data + (point + 1) % points_ * inputs.stride};
+    gemm_kernels().multiply_block({inputs.data + point * inputs.stride, s.in_channels, weights, panel_floats_, products,
+                                   tile_stride, tiles, s.in_channels, columns.count, {}, lookahead});
+  }
 
+  // Writes these channels of the tiles' pixels.
+  void transform_outputs(const ConvOperands& operands, Range tiles, Range channels, Points products,
+                         int64_t tile_stride) const {
+    const GemmKernels& gemm = gemm_kernels();
+    const ConvShape& s = shape_;
+    const auto [column, columns] = channels;
     for (int64_t i = 0; i < tiles.count; ++i) {
       // The output may still hold the residual, which the plain sum will need.
       if (uneven_tiles(operands)[tiles.first + i]) continue;
@@ -230,7 +234,7 @@ class WinogradConvolution final : public Convolution {
                                            std::min(side_, s.y.output - place.y),
                                            std::min(side_, s.x.output - place.x),
                                            operands.epilogue.at(pixel, column)};
-      kernels_.transform_output(products + i * columns, stride, columns, output);
+      kernels_.transform_output(products.data + i * tile_stride, products.stride, columns, output);
       if (output.epilogue.activation == Activation::None) continue;
       for (int64_t y = 0; y < output.height; ++y) {
         float* row = output.pixels + y * output.row_stride;
@@ -250,7 +254,7 @@ class WinogradConvolution final : public Convolution {
   int64_t panel_floats_;
   int64_t block_tiles_;
   int64_t block_columns_;
-  bool shares_input_;
+  bool shares_points_;
   std::vector<float> zeros_;
 };
 

@@ -1,4 +1,4 @@
-// Ops that treat each line along one axis by itself: softmax, the norms, running totals and argmax.
+// Ops that treat each line along one axis by itself: softmax, running totals and argmax.
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -76,10 +76,15 @@ void scan(void* out, const void* values, int64_t count) {
 
 }  // namespace
 
-Lines read_lines(Planner& planner, ValueId value, int64_t axis) {
+AxisOrder with_innermost(Planner& planner, ValueId value, int64_t axis) {
   AxisOrder order = planner.order_of(value);
   order.erase(std::find(order.begin(), order.end(), axis));
   order.push_back(axis);
+  return order;
+}
+
+Lines read_lines(Planner& planner, ValueId value, int64_t axis) {
+  AxisOrder order = with_innermost(planner, value, axis);
   View view = read_working(planner, value, order);
   const int64_t length = view.shape[axis];
   const int64_t count = view.count() / length;
@@ -95,29 +100,6 @@ void plan_softmax(Planner& planner, const Node& node) {
     parallel_for(frame.threads, rows, 60 + 1.5 * static_cast<double>(n), [&](int64_t begin, int64_t end) {
       norm_kernels().softmax(frame.at<float>(from) + begin * n, frame.at<float>(to) + begin * n, end - begin,
                              n);
-    });
-  });
-}
-
-void plan_norm(Planner& planner, const Node& node) {
-  const Node* sum = planner.deferred(node.operands[0]);
-  const Lines x =
-      read_lines(planner, (sum ? *sum : node).operands[0], planner.graph().rank(node.result()) - 1);
-  const View residual = sum ? planner.read_dense(sum->operands[1], x.order) : View{};
-  const Ref scale = read_working(planner, node.operands[1], {0}).ref;
-  const Ref bias = node.op == Op::LayerNorm ? read_working(planner, node.operands[2], {0}).ref : Ref{};
-  const WorkingResult result(planner, node.result(), x.order);
-  planner.allow_in_place(result.view(), x.view);
-  if (sum) planner.allow_in_place(result.view(), residual);
-  const auto epsilon = static_cast<float>(node.attrs.real(Attr::Epsilon));
-  result.emit((sum ? "add+" : "") + std::string(info(node.op).name), [from = x.view.ref, added = residual.ref,
-                                                                      scale, bias, to = result.view().ref,
-                                                                      rows = x.count, n = x.length,
-                                                                      epsilon](const Frame& frame) {
-    parallel_for(frame.threads, rows, 80 + static_cast<double>(n), [&](int64_t begin, int64_t end) {
-      const auto at = [&](Ref ref) { return frame.at<float>(Ref{ref.block, ref.offset + begin * n * 4}); };
-      norm_kernels().norm({at(from), at(added), frame.at<float>(scale), frame.at<float>(bias), at(to),
-                           end - begin, n, epsilon});
     });
   });
 }

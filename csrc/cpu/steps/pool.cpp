@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "base/element.h"
+#include "cpu/contractions/epilogue_nodes.h"
 #include "cpu/copy_kernels.h"
 #include "cpu/element_functions.h"
 #include "cpu/steps/steps.h"
@@ -47,22 +48,30 @@ struct PoolKernel {
   CopyFunction copy;
   uint64_t padding = 0;  // an element's bits
   uint64_t taps = 0;
+  // Halves are pooled as float32, a row at a time.
+  ElementFunction widen = nullptr;
+  ElementFunction narrow = nullptr;
 
   int64_t pixel() const { return channels * size; }
-  // The padded row, the pooled one before its stride is applied, and the divisors.
-  int64_t scratch_size() const { return (2 * width.padded() + width.output) * pixel(); }
+  int64_t stored_pixel() const { return widen ? pixel() / 2 : pixel(); }
+  // The padded row, the pooled one before its stride is applied, the divisors, and a row to narrow.
+  int64_t scratch_size() const { return 2 * (width.padded() + width.output) * pixel(); }
 
   void fill(std::byte* to, const uint64_t& element, int64_t pixels) const {
     copy(to, &element, {1, pixels * channels, 0, 0, 0, size});
   }
 
-  void combine_rows(const std::byte* image, int64_t z, int64_t y, std::byte* row) const {
+  void combine_rows(const std::byte* image, int64_t z, int64_t y, std::byte* row, std::byte* spare) const {
     const std::byte* total = nullptr;
     for (int64_t i = 0; i < depth.window; ++i) {
       for (int64_t j = 0; j < height.window; ++j) {
         if (depth.source(z, i) < 0 || height.source(y, j) < 0) continue;
         const std::byte* next =
-            image + (depth.source(z, i) * height.input + height.source(y, j)) * width.input * pixel();
+            image + (depth.source(z, i) * height.input + height.source(y, j)) * width.input * stored_pixel();
+        if (widen) {
+          widen(total ? spare : row, next, nullptr, nullptr, width.input * channels);
+          next = total ? spare : row;
+        }
         if (total) combine(row, total, next, nullptr, width.input * channels);
         total = total ? row : next;
       }
@@ -101,31 +110,45 @@ struct PoolKernel {
     if (divide) fill(divisors, taps, width.output);
     for (int64_t row = begin; row < end; ++row) {
       const int64_t plane = row / height.output;
-      const std::byte* image = x + plane / depth.output * depth.input * height.input * width.input * pixel();
-      std::byte* out = y + row * width.output * pixel();
-      combine_rows(image, plane % depth.output, row % height.output, scratch + width.before * pixel());
+      const std::byte* image = x + plane / depth.output * depth.input * height.input * width.input * stored_pixel();
+      std::byte* stored = y + row * width.output * stored_pixel();
+      std::byte* out = narrow ? divisors + width.output * pixel() : stored;
+      combine_rows(image, plane % depth.output, row % height.output, scratch + width.before * pixel(), spare);
       pool_row(scratch, spare, out);
       if (divide) divide(out, out, divisors, nullptr, width.output * channels);
+      if (narrow) narrow(stored, out, nullptr, nullptr, width.output * channels);
     }
   }
 };
+
+// What the step reads and what it writes. The largest of some codes stands for the largest of their reals.
+std::pair<ValueId, ValueId> pooled_values(Planner& planner, const Node& node) {
+  const std::optional<FixedCodes> before =
+      node.op == Op::MaxPool ? match_dequantizing(planner.graph(), node.operands[0]) : std::nullopt;
+  const std::optional<FixedCodes> after = before ? find_quantizing(planner, node.result()) : std::nullopt;
+  if (!before || !after || !after->is_like(*before)) return {node.operands[0], node.result()};
+  absorb_between(planner, node.result(), after->codes);
+  return {before->codes, after->codes};
+}
 
 }  // namespace
 
 void plan_pool(Planner& planner, const Node& node) {
   const size_t rank = planner.graph().rank(node.result());
   const size_t spatial = rank - 2;
-  const AxisOrder given = planner.order_of(node.operands[0]);
+  const auto [input, output] = pooled_values(planner, node);
+  const AxisOrder given = planner.order_of(input);
   const bool planar = given.back() != 1;
   const AxisOrder order = planar ? row_major(rank) : channels_last(rank);
-  const View x = read_working(planner, node.operands[0], order);
-  const WorkingResult result(planner, node.result(), order);
+  const View x = planner.read_dense(input, order);
+  const View result = planner.write(output, order);
+  const DType dtype = working_dtype(x.dtype);
 
   std::array<PoolAxis, 3> axes;
   const Attributes& attrs = node.attrs;
   for (size_t i = 0; i < spatial; ++i) {
     axes[i + 3 - spatial] = {x.shape[i + 2],
-                             result.view().shape[i + 2],
+                             result.shape[i + 2],
                              attrs.ints(Attr::Window)[i],
                              attrs.ints(Attr::Strides)[i],
                              attrs.ints(Attr::Dilations)[i],
@@ -138,25 +161,29 @@ void plan_pool(Planner& planner, const Node& node) {
                   axes[1],
                   axes[2],
                   planar ? 1 : x.shape[1],
-                  itemsize(x.dtype),
-                  element_function(op, x.dtype),
-                  element_kernels().find_fold(op, x.dtype),
-                  is_max ? nullptr : element_function(Op::Divide, x.dtype),
-                  copy_kernels().find(itemsize(x.dtype))};
+                  itemsize(dtype),
+                  element_function(op, dtype),
+                  element_kernels().find_fold(op, dtype),
+                  is_max ? nullptr : element_function(Op::Divide, dtype),
+                  copy_kernels().find(itemsize(dtype))};
+  if (is_half(x.dtype)) {
+    pool.widen = cast_kernels().find(x.dtype, dtype);
+    pool.narrow = cast_kernels().find(dtype, x.dtype);
+  }
   const auto window = static_cast<double>(axes[0].window) * static_cast<double>(axes[1].window) *
                       static_cast<double>(axes[2].window);
-  store_double(x.dtype, &pool.padding, is_max ? -INFINITY : 0);
-  store_double(x.dtype, &pool.taps, window);
+  store_double(dtype, &pool.padding, is_max ? -INFINITY : 0);
+  store_double(dtype, &pool.taps, window);
   // Padding is not bounded by any tensor's size.
   check_shape({pool.width.padded(), pool.channels, 32, planner.threads()});
 
-  const int64_t rows = result.view().count() / (pool.width.output * pool.channels);
-  const double cycles = static_cast<double>(result.view().count()) * window / 2;
+  const int64_t rows = result.count() / (pool.width.output * pool.channels);
+  const double cycles = static_cast<double>(result.count()) * window / 2;
   const int64_t tasks = std::min<int64_t>(rows, threads_for(planner.threads(), cycles));
   // A cache line apart, so that threads share none.
   const int64_t pitch = (pool.scratch_size() / 64 + 2) * 64;
   const Ref scratch = planner.scratch(tasks * pitch);
-  result.emit(std::string(info(node.op).name), [=, from = x.ref, to = result.view().ref](const Frame& frame) {
+  planner.emit(std::string(info(node.op).name), [=, from = x.ref, to = result.ref](const Frame& frame) {
     parallel_tasks(frame.threads, tasks, [&](int64_t task) {
       pool.run(frame.at(from), frame.at(to), frame.at(scratch) + task * pitch, rows * task / tasks,
                rows * (task + 1) / tasks);

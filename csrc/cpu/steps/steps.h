@@ -43,6 +43,9 @@ class WorkingResult {
   View view_;
 };
 
+// The value's own axis order, with one axis moved innermost.
+AxisOrder with_innermost(Planner& planner, ValueId value, int64_t axis);
+
 // A value in its working dtype, as dense lines along one axis.
 struct Lines {
   View view;

@@ -4,7 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "cpu/kernels/gemm.h"
+#include "cpu/kernels/narrow/words.h"
+#include "cpu/linalg/conv.h"
 
 namespace mg::cpu {
 
@@ -39,13 +40,25 @@ class Result {
 
 double gelu(double x);
 double gelu_tanh(double x);
+double activated(double x, Activation activation);
+
+ConvAxis random_axis(int64_t longest, bool transposed);
+Doubles convolve_plainly(const ConvShape& s, bool transposed, const Floats& input, const Floats& weights);
+
+// The AMX kernels, on a model of their instructions.
+namespace tile_model {
+extern const NarrowKernels bfloat16_kernels;
+extern const NarrowKernels bytes_kernels;
+}  // namespace tile_model
 
 void check_float_products();
 void check_products_after_fork();
 void check_quantized_products();
 void check_rounded_products();
-void check_integer_products();
-void check_attention();
+// The dtype is Int8 for either kind of byte.
+void check_narrow_convolutions(const NarrowKernels& kernels, DType dtype);
+// In float32, or else in a half on these kernels.
+void check_attention(const NarrowKernels* kernels = nullptr, DType dtype = DType::Float32);
 void check_convolutions();
 void check_elements();
 

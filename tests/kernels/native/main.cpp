@@ -9,8 +9,8 @@
 #include <thread>
 
 #include "check.h"
-#include "cpu/kernels/integer_gemm.h"
 #include "cpu/linalg/blas.h"
+#include "cpu/narrow/convolution.h"
 #include "cpu/thread_pool.h"
 #include "vector_functions.h"
 
@@ -87,11 +87,11 @@ void check_thread_pool() {
   expect_close("exceptions", {static_cast<float>(caught)}, {kCallers * kRounds}, 0);
 }
 
-const char* integer_variant() {
-#define MG_NAME_IF_CHOSEN(variant, name) \
-  if (&name() == &variant::name) return #variant;
-  MG_EACH_VARIANT(MG_NAME_IF_CHOSEN, integer_gemm_kernels)
-  return "baseline";
+void check_narrow_kernels(const NarrowKernels* kernels, DType dtype) {
+  std::printf("%s kernels: %s\n", to_string(dtype).c_str(), kernels ? kernels->name : "none");
+  if (!kernels) return;
+  check_narrow_convolutions(*kernels, dtype);
+  if (is_half(dtype)) check_attention(kernels, dtype);
 }
 
 }  // namespace
@@ -99,6 +99,12 @@ const char* integer_variant() {
 double gelu(double x) { return x * std::erfc(-x / std::sqrt(2)) / 2; }
 double gelu_tanh(double x) {
   return x * (1 + std::tanh(std::sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) / 2;
+}
+
+double activated(double x, Activation activation) {
+  if (activation == Activation::Gelu) return gelu(x);
+  if (activation == Activation::GeluTanh) return gelu_tanh(x);
+  return activation == Activation::Silu ? x / (1 + std::exp(-x)) : x;
 }
 
 int64_t pick(int64_t low, int64_t high) {
@@ -145,25 +151,30 @@ Result::Result(int64_t rows, int64_t columns)
 
 void Result::expect(const std::string& what, Doubles sums, double tolerance) const {
   for (size_t i = 0; i < sums.size(); ++i) {
-    double x = sums[i] + (epilogue_.bias ? bias_[i % bias_.size()] : 0.0) +
+    const double x = sums[i] + (epilogue_.bias ? bias_[i % bias_.size()] : 0.0) +
                (epilogue_.residual ? residual_[i] : 0.0);
-    x = std::clamp<double>(x, epilogue_.low, epilogue_.high);
-    if (epilogue_.activation == Activation::Gelu) x = gelu(x);
-    if (epilogue_.activation == Activation::GeluTanh) x = gelu_tanh(x);
-    if (epilogue_.activation == Activation::Silu) x /= 1 + std::exp(-x);
-    sums[i] = x;
+    sums[i] = activated(std::clamp<double>(x, epilogue_.low, epilogue_.high), epilogue_.activation);
   }
   expect_close(what, values_, sums, tolerance);
 }
 
 }  // namespace mg::cpu
 
-// With the argument `integers`, it checks only the integer products.
+// With the argument `narrow`, it checks only the products of bytes and halves. With `tiles`, it checks only the
+// AMX kernels, on the model.
 int main(int count, char** arguments) {
   using namespace mg::cpu;  // NOLINT(google-build-using-namespace)
-  check_integer_products();
-  check_rounded_products();
-  if (count < 2 || std::string_view(arguments[1]) != "integers") {
+  using mg::DType;
+  const std::string_view part = count < 2 ? "" : arguments[1];
+  if (part == "tiles") {
+    check_narrow_kernels(&tile_model::bytes_kernels, DType::Int8);
+    check_narrow_kernels(&tile_model::bfloat16_kernels, DType::BFloat16);
+  } else {
+    for (const DType dtype : {DType::Int8, DType::BFloat16, DType::Float16})
+      check_narrow_kernels(narrow_kernels(dtype), dtype);
+    check_rounded_products();
+  }
+  if (part.empty()) {
     check_vector_functions();
     check_thread_pool();
     check_float_products();
@@ -173,7 +184,6 @@ int main(int count, char** arguments) {
     check_convolutions();
     check_elements();
   }
-  std::printf("integer kernels: %s\n", integer_variant());
   std::printf("%s%s: %d checks, %d failures\n", describe_features(),
               suits_blas(256, 256, 256) ? " with BLAS" : "", checks, failures);
   return failures == 0 ? 0 : 1;

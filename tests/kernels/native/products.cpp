@@ -8,7 +8,6 @@
 #include "check.h"
 #include "cpu/linalg/blas.h"
 #include "cpu/linalg/gemm.h"
-#include "cpu/linalg/integer_gemm.h"
 #include "cpu/linalg/packing.h"
 #include "cpu/linalg/rounded_gemm.h"
 #include "cpu/thread_pool.h"
@@ -208,40 +207,6 @@ void check_rounded_products() {
              plain_product(
                  s, [&](int64_t i, int64_t k) { return a[i * s.depth + k]; }, weight),
              1e-6 * std::sqrt(s.depth));
-  }
-}
-
-void check_integer_products() {
-  for (int round = 0; round < 150; ++round) {
-    const Sizes s(round);
-    const bool extremes = round % 3 == 0;
-    const std::vector<uint8_t> a_bytes = random_bytes(s.rows * s.depth + 1, extremes);
-    const std::vector<uint8_t> b_bytes = random_bytes((s.depth + 1) * s.columns, extremes);
-    const Bytes a{a_bytes.data(), pick(0, 1) == 0};
-    const Bytes b{b_bytes.data(), pick(0, 1) == 0};
-    const int32_t a_zero = a[s.rows * s.depth];
-    const Bytes b_zeros{b.data + s.depth * s.columns, b.is_signed};
-    Doubles expected = plain_product(
-        s, [&](int64_t i, int64_t k) { return a[i * s.depth + k] - a_zero; },
-        [&](int64_t k, int64_t j) { return b[k * s.columns + j] - b_zeros[j]; });
-
-    std::vector<std::byte> panels(IntegerWeights::panel_bytes(s.depth, s.columns));
-    const IntegerWeights weights({b, b_zeros, s.depth, s.columns}, panels.data(), s.threads);
-    std::vector<std::byte> workspace(integer_workspace_bytes(s.rows, s.depth));
-    std::vector<int32_t> sums(expected.size());
-    multiply({a, a_zero, s.rows, &weights, sums.data(), workspace.data()}, s.threads);
-    Floats errors;
-    for (size_t i = 0; i < sums.size(); ++i) errors.push_back(static_cast<float>(sums[i] - expected[i]));
-    expect_close(s.name("integer error"), errors, Doubles(errors.size()), 0);
-
-    Floats scales = random_floats(s.columns);
-    for (float& scale : scales) scale *= 1e-5F;
-    const int64_t stride = pick(0, 1);
-    Result c(s.rows, s.columns);
-    multiply({a, a_zero, s.rows, &weights, c.data(), workspace.data(), scales.data(), stride, c.epilogue()},
-             s.threads);
-    for (size_t i = 0; i < expected.size(); ++i) expected[i] *= scales[i % s.columns * stride];
-    c.expect(s.name("scaled integer"), expected, 1e-6);
   }
 }
 

@@ -3,10 +3,12 @@
 #include <cfloat>
 #include <cmath>
 
+#include "base/element.h"
 #include "check.h"
+#include "cpu/element_functions.h"
 #include "cpu/linalg/attention.h"
 #include "cpu/linalg/conv.h"
-#include "cpu/linalg/integer_conv.h"
+#include "cpu/narrow/head.h"
 
 namespace mg::cpu {
 namespace {
@@ -63,6 +65,64 @@ void for_each_pair(const ConvAxis& axis, bool transposed, const Visit& visit) {
   }
 }
 
+// Returns the form of the weights, which tells the method.
+std::string check_convolution(const ConvShape& s, bool transposed) {
+  const auto threads = static_cast<int>(pick(1, 3));
+  const auto conv = transposed ? plan_transposed_convolution(s, threads) : plan_convolution(s, threads, true);
+  const int64_t depth = s.in_channels / s.groups * s.taps();
+  const Floats input = random_floats(s.input_pixels() * s.in_channels);
+  const Floats weights = random_floats(depth * s.out_channels);
+  std::vector<std::byte> prepared(conv->weight_bytes());
+  std::vector<std::byte> workspace(conv->workspace_bytes());
+  Result output(s.output_pixels(), s.out_channels);
+  conv->prepare_weights(weights.data(), prepared.data());
+  conv->run({input.data(), prepared.data(), output.data(), output.epilogue(), workspace.data(),
+             [&] { return std::shared_ptr<const float>(weights.data(), [](const float*) {}); }});
+  std::string form = conv->weight_form();
+  output.expect(form, convolve_plainly(s, transposed, input, weights),
+                (form == "winograd 4" || form == "line winograd" ? 5e-6 : 1e-6) * std::sqrt(depth));
+  return form;
+}
+
+ConvAxis sliding_axis(int64_t output, int64_t window) {
+  const int64_t pad = pick(0, window / 2);
+  return {output + window - 1 - pad - pick(0, window / 2), output, window, 1, 1, pad};
+}
+
+// Rounds the values in place, and gives them as halves too.
+std::vector<uint16_t> round_to_halves(Floats& values, DType dtype) {
+  std::vector<uint16_t> halves(values.size());
+  for (size_t i = 0; i < values.size(); ++i) {
+    store_double(dtype, &halves[i], values[i]);
+    values[i] = static_cast<float>(load_double(dtype, &halves[i]));
+  }
+  return halves;
+}
+
+// `op` views the floats.
+void attend_in_halves(Attention op, const NarrowKernels& kernels, DType dtype, Floats& query, Floats& key,
+                      Floats& value, Floats& result) {
+  const auto narrowed = [&](const Pages& wide, const std::vector<uint16_t>& halves) {
+    return Pages{{reinterpret_cast<const std::byte*>(halves.data()), wide.batch_stride / 2, wide.head_stride / 2,
+                  wide.row_stride / 2, 2},
+                 2,
+                 cast_kernels().find(dtype, DType::Float32)};
+  };
+  const std::vector<uint16_t> queries = round_to_halves(query, dtype);
+  const std::vector<uint16_t> keys = round_to_halves(key, dtype);
+  const std::vector<uint16_t> values = round_to_halves(value, dtype);
+  std::vector<uint16_t> results = round_to_halves(result, dtype);
+  op.narrow = &kernels;
+  op.half_query = {queries.data(), op.query.batch_stride, op.query.head_stride, op.query.row_stride};
+  op.half_result = {results.data(), op.result.batch_stride, op.result.head_stride, op.result.row_stride};
+  op.key = narrowed(op.key, keys);
+  op.value = narrowed(op.value, values);
+  attend(op, static_cast<int>(pick(1, 3)));
+  for (size_t i = 0; i < result.size(); ++i) result[i] = static_cast<float>(load_double(dtype, &results[i]));
+}
+
+}  // namespace
+
 Doubles convolve_plainly(const ConvShape& s, bool transposed, const Floats& input, const Floats& weights) {
   Doubles sums(s.output_pixels() * s.out_channels);
   const int64_t ins = s.in_channels / s.groups;
@@ -90,52 +150,6 @@ Doubles convolve_plainly(const ConvShape& s, bool transposed, const Floats& inpu
   return sums;
 }
 
-// Returns the form of the weights, which tells the method.
-std::string check_convolution(const ConvShape& s, bool transposed) {
-  const auto threads = static_cast<int>(pick(1, 3));
-  const auto conv = transposed ? plan_transposed_convolution(s, threads) : plan_convolution(s, threads, true);
-  const int64_t depth = s.in_channels / s.groups * s.taps();
-  const Floats input = random_floats(s.input_pixels() * s.in_channels);
-  const Floats weights = random_floats(depth * s.out_channels);
-  std::vector<std::byte> prepared(conv->weight_bytes());
-  std::vector<std::byte> workspace(conv->workspace_bytes());
-  Result output(s.output_pixels(), s.out_channels);
-  conv->prepare_weights(weights.data(), prepared.data());
-  conv->run({input.data(), prepared.data(), output.data(), output.epilogue(), workspace.data(),
-             [&] { return std::shared_ptr<const float>(weights.data(), [](const float*) {}); }});
-  std::string form = conv->weight_form();
-  output.expect(form, convolve_plainly(s, transposed, input, weights),
-                (form == "winograd 4" || form == "line winograd" ? 5e-6 : 1e-6) * std::sqrt(depth));
-  return form;
-}
-
-void check_integer_convolution(const ConvShape& s) {
-  const auto threads = static_cast<int>(pick(1, 3));
-  const int64_t depth = s.in_channels * s.taps();
-  const std::vector<uint8_t> input_bytes = random_bytes(s.input_pixels() * s.in_channels);
-  const std::vector<uint8_t> weight_bytes = random_bytes(depth * s.out_channels);
-  const std::vector<uint8_t> zero_bytes = random_bytes(s.out_channels);
-  const Bytes input{input_bytes.data(), pick(0, 1) == 0};
-  const Bytes weights{weight_bytes.data(), pick(0, 1) == 0};
-  const Bytes zeros{zero_bytes.data(), weights.is_signed};
-  constexpr float kScale = 0x1p-16F;
-  Floats real_input;
-  Floats real_weights;
-  for (int64_t i = 0; i < std::ssize(input_bytes); ++i)
-    real_input.push_back(static_cast<float>(input[i] - input[0]));
-  for (int64_t i = 0; i < std::ssize(weight_bytes); ++i) {
-    real_weights.push_back(static_cast<float>(weights[i] - zeros[i / depth]) * kScale);
-  }
-  std::vector<std::byte> panels(IntegerWeights::panel_bytes(depth, s.out_channels));
-  const IntegerWeights packed({weights, zeros, depth, s.out_channels, s.taps()}, panels.data(), threads);
-  const IntegerConvolution conv(s, threads);
-  std::vector<std::byte> workspace(conv.workspace_bytes());
-  Result output(s.output_pixels(), s.out_channels);
-  conv.run({input, input[0], s.output_pixels(), &packed, output.data(), workspace.data(), &kScale, 0,
-            output.epilogue()});
-  output.expect("integer convolution", convolve_plainly(s, false, real_input, real_weights), 1e-6);
-}
-
 ConvAxis random_axis(int64_t longest, bool transposed) {
   ConvAxis axis{pick(1, longest), 0, pick(1, 4), pick(1, 3), pick(1, 2), pick(0, 2)};
   const int64_t span = (axis.window - 1) * axis.dilation + 1;
@@ -145,15 +159,8 @@ ConvAxis random_axis(int64_t longest, bool transposed) {
   return axis;
 }
 
-ConvAxis sliding_axis(int64_t output, int64_t window) {
-  const int64_t pad = pick(0, window / 2);
-  return {output + window - 1 - pad - pick(0, window / 2), output, window, 1, 1, pad};
-}
-
-}  // namespace
-
-void check_attention() {
-  for (int round = 0; round < 100; ++round) {
+void check_attention(const NarrowKernels* kernels, DType dtype) {
+  for (int round = 0; round < (kernels ? 40 : 100); ++round) {
     Attention op{.batch = pick(1, 2),
                  .key_heads = pick(1, 2),
                  .keys = pick(1, 140),
@@ -162,14 +169,15 @@ void check_attention() {
                  .scale = 0.4F,
                  .causal = pick(0, 2) == 0,
                  .zero_masked_rows = pick(0, 1) == 0};
+    while (kernels && !NarrowHead::suits(*kernels, op.features)) ++op.features;
     op.heads = op.key_heads * pick(1, 2);
     op.queries = round == 1 ? 500 : pick(1, round % 2 == 0 ? 3 : 70);
-    const Floats query = random_floats(op.batch * op.heads * op.queries * op.features);
-    const Floats key = random_floats(op.batch * op.key_heads * op.keys * op.features);
-    const Floats value = random_floats(op.batch * op.key_heads * op.keys * op.value_features);
+    Floats query = random_floats(op.batch * op.heads * op.queries * op.features);
+    Floats key = random_floats(op.batch * op.key_heads * op.keys * op.features);
+    Floats value = random_floats(op.batch * op.key_heads * op.keys * op.value_features);
     op.query = lay_out(query, op.heads, op.queries, op.features, false);
-    op.key = as_pages(lay_out(key, op.key_heads, op.keys, op.features, pick(0, 2) == 0));
-    op.value = as_pages(lay_out(value, op.key_heads, op.keys, op.value_features, pick(0, 2) == 0));
+    op.key = as_pages(lay_out(key, op.key_heads, op.keys, op.features, !kernels && pick(0, 2) == 0));
+    op.value = as_pages(lay_out(value, op.key_heads, op.keys, op.value_features, !kernels && pick(0, 2) == 0));
     Floats mask = random_floats(op.batch * op.queries * op.keys);
     for (auto row = mask.begin(); row != mask.end(); row += op.keys) {
       std::fill(row + pick(0, 3) * op.keys / 3, row + op.keys, pick(0, 1) == 0 ? -INFINITY : -FLT_MAX);
@@ -178,13 +186,17 @@ void check_attention() {
     const int64_t head_size = op.queries * op.value_features;
     Floats result(op.batch * op.heads * head_size, 7);
     op.result = {result.data(), op.heads * head_size, head_size, op.value_features};
-    attend(op, static_cast<int>(pick(1, 3)));
+    if (kernels) {
+      attend_in_halves(op, *kernels, dtype, query, key, value, result);
+    } else {
+      attend(op, static_cast<int>(pick(1, 3)));
+    }
 
     Doubles expected;
     for (int64_t i = 0; i < op.batch * op.heads * op.queries; ++i) {
       attend_plainly(op, i / op.queries / op.heads, i / op.queries % op.heads, i % op.queries, expected);
     }
-    expect_close("attention", result, expected, 2e-6);
+    expect_close("attention", result, expected, !kernels ? 2e-6 : dtype == DType::BFloat16 ? 0x1p-8 : 0x1p-11);
   }
 }
 
@@ -199,13 +211,11 @@ void check_convolutions() {
     if (round % 3 != 0) s.y = random_axis(9, transposed);
     if (round % 9 == 1) s.z = random_axis(3, transposed);
     check_convolution(s, transposed);
-    if (!transposed && groups == 1) check_integer_convolution(s);
   }
   for (const int64_t groups : {1, 2}) {
     for (const int64_t window : {1, 2}) {
       const ConvShape s{2, 18, 34, groups, {}, sliding_axis(40, window), sliding_axis(60, window)};
       check_convolution(s, false);
-      if (groups == 1) check_integer_convolution(s);
     }
   }
   // Windows so large that the work is done in several bands, which end in the middle of a line.
@@ -215,7 +225,6 @@ void check_convolutions() {
   for (int round = 0; round < 3; ++round) {
     const ConvShape s{1, 3, 2, 1, {}, {}, sliding_axis(350, 3000)};
     check_convolution(s, false);
-    check_integer_convolution(s);
   }
   for (const int64_t size : {1, 2, 4, 8}) {
     for (const int64_t window : {3, 5, 7})

@@ -39,6 +39,8 @@ from mpsgraph.onnx._values import NARROW_BITS, Narrow
 _BYTES = (mg.int8, mg.uint8)
 # Sums of this many products of centred bytes are exact in float32.
 _EXACT_DEPTH = 2**24 // 255**2
+# Sums of this many cannot wrap.
+_INT32_DEPTH = 2**31 // 255**2
 # A deeper integer convolution gathers its windows in rounds. Each holds this many bytes, or as many as the
 # input and result have elements. Small windows take one round, so that the graph needs no loop.
 _BYTES_PER_ROUND = 1 << 20
@@ -309,6 +311,15 @@ def _in_rounds(convolve: Callable[[Tensor], Tensor], starts: Tensor, most: Exten
     return mg.reshape(sums, [rounds * per_round, outputs])[:count]
 
 
+def _float_conv(
+    node: Node, x: Tensor, weight: Tensor, x_zero: Tensor, w_zero: Tensor, options: dict[str, Any]
+) -> Tensor:
+    """Sums in float32, as int32. The CPU multiplies the bytes themselves, if the weight is constant."""
+    kernel = _centered(weight, aligned(w_zero, weight, 0), mg.float32)
+    sums = conv(node, _centered(x, scalar(x_zero), mg.float32), kernel, **options)
+    return mg.astype(mg.round(sums), mg.int32)
+
+
 @converts("ConvInteger", options_of=conv_options)
 def integer_conv(
     node: Node,
@@ -326,8 +337,7 @@ def integer_conv(
     w_zero = node.graph.constant(0, weight.dtype) if w_zero is None else mg.reshape(w_zero, (-1,))
     w_zero = mg.broadcast_to(w_zero, (outputs,))
     if depth <= _EXACT_DEPTH:
-        kernel = _centered(weight, along(w_zero, 0, weight.ndim), mg.float32)
-        return mg.astype(mg.round(conv(node, _centered(x, x_zero, mg.float32), kernel, **options)), mg.int32)
+        return _float_conv(node, x, weight, x_zero, w_zero, options)
     if groups < 1 or outputs % groups:
         raise FormatError(f"{outputs} output channels do not form {groups} groups")
     pixels, firsts, taps = _windows(x, x_zero, window, options)
@@ -374,7 +384,12 @@ def quantized_conv(
     bias: Tensor | None = None,
     **options: Any,
 ) -> Tensor:
-    sums = integer_conv(node, x, weight, x_zero, w_zero, **options)
+    filters = _ops.constant_value(weight)
+    if filters is not None and math.prod(filters.shape[1:]) <= _INT32_DEPTH:
+        # Rounding to 8 bits drops far more digits than float32 sums can lose.
+        sums = _float_conv(node, x, weight, x_zero, w_zero, options)
+    else:
+        sums = integer_conv(node, x, weight, x_zero, w_zero, **options)
     if bias is not None:
         sums = sums + along(bias, 1, sums.ndim)
     factor = scalar(x_scale) * aligned(w_scale, sums, 1) / scalar(y_scale)
