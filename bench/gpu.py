@@ -1,69 +1,101 @@
-"""The CUDA device beside PyTorch, eager and compiled with CUDA graphs: float16, inputs already on the GPU.
+"""The suite on the CUDA device beside PyTorch: float16, a small and a large batch, inputs on the GPU.
 
-The models have the real architectures and random weights, so nothing is downloaded.
+PyTorch runs eagerly, and compiled with CUDA graphs and frozen weights. Every engine takes and returns the
+tensors that the ONNX file has. Each row gets ready in a process of its own, and then they are timed in turn.
 """
 
 import argparse
+import multiprocessing
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+import traceback
 import warnings
 from collections.abc import Callable
-from pathlib import Path
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from multiprocessing.connection import Connection
 from typing import Any
 
-import torch
-import transformers
+from suite import ARCHITECTURES, Row
 
-import mpsgraph as mg
-
-ROWS = [("MiniLM", 1, 32), ("MiniLM", 256, 128), ("ResNet-50", 1, 224), ("ResNet-50", 64, 224)]
+Runs = dict[str, Callable[[], Any]]
+Lock = AbstractContextManager[Any]
+TOLERANCE = 3e-2  # of the largest output: both sides round every layer to float16
+PEERS = ("eager", "compiled")
 
 FIRST_RESULT = """
-import sys, time, numpy as np, mpsgraph as mg, mpsgraph.onnx
+import sys, time, mpsgraph as mg, mpsgraph.onnx, suite
+row = suite.ARCHITECTURES[sys.argv[1]]
+path, feeds = row.onnx_path(suppress=False), row.feeds()
 start = time.perf_counter()
-exe = mg.compile(sys.argv[1], device="cuda", precision="float16")
-exe.run({name: np.ones(info.shape, info.dtype.name) for name, info in exe.inputs.items()})
+mg.compile(path, device="cuda", precision="float16").run(feeds)
 print(time.perf_counter() - start)
 """
 
 
-class Positional(torch.nn.Module):
-    """A model that takes tensors by position and returns one, in float16 whatever its weights are."""
+def prepare(row: Row, options: argparse.Namespace, file_lock: Lock, gpu_lock: Lock) -> tuple[Runs, str]:
+    """Each engine's call, warmed up and checked, and our profile."""
+    import torch
 
-    def __init__(self, model: torch.nn.Module) -> None:
-        super().__init__()
-        self.model = model
+    import mpsgraph as mg
 
-    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
-        inputs = tuple(t.to(self.model.dtype) if t.is_floating_point() else t for t in inputs)
-        return self.model(*inputs, return_dict=False)[0].half()
+    if row.builder in os.environ.get("MORE", "").split(): os.environ["TUNE_MORE"] = "1"  # DEBUG
+    torch.set_grad_enabled(False)
+    torch.backends.cudnn.benchmark = True
+    with file_lock:
+        path = row.onnx_path(suppress=False)
+    inputs = {name: torch.from_numpy(array).cuda() for name, array in row.feeds().items()}
+    feeds = {name: mg.from_dlpack(tensor) for name, tensor in inputs.items()}
+    exe = mg.compile(path, device="cuda", precision="float16")
+    exe.warmup({name: tuple(tensor.shape) for name, tensor in inputs.items()})
+    with gpu_lock:  # the first run times its choices
+        print("==", row.title, flush=True)  # DEBUG
+        exe.run(feeds)
+        profile = exe.profile(feeds)
+        print(profile, *(f"{e.seconds * 1e6:.0f} {e.step} {e.source[-70:]}" for e in profile if row.batch > 1), sep="\n", flush=True)  # DEBUG
+    runs: Runs = {"ours": lambda: list(exe.run(feeds).values())}
+
+    layout = torch.channels_last if len(row.shape) == 3 else torch.preserve_format
+    model = row.module().half().cuda().to(memory_format=layout)
+    arguments = [tensor.to(memory_format=layout) for tensor in inputs.values()]
+
+    def forward(*tensors: torch.Tensor) -> list[torch.Tensor]:
+        results = model(*(t.half() if t.is_floating_point() else t for t in tensors))
+        return [t.float() for t in (results if isinstance(results, tuple) else [results])]
+
+    runs["eager"] = lambda: forward(*arguments)
+    with gpu_lock:
+        expected = forward(*arguments)
+    if options.back_end:
+        from mpsgraph.torch import backend
+
+        through_ours = torch.compile(lambda *tensors: forward(*tensors), backend=backend, dynamic=False)
+        runs["back end"] = lambda: through_ours(*inputs.values())
+    for name in runs.keys() - PEERS:
+        for got, wanted in zip(runs[name](), expected, strict=True):
+            error = ((torch.from_dlpack(got) - wanted).abs().max() / wanted.abs().max()).item()
+            if not error < TOLERANCE:
+                raise ValueError(f"{name}: the outputs differ by {error:.2g} of the largest")
+    if not options.eager_only:
+        compiled = torch.compile(forward, mode="reduce-overhead", dynamic=False)
+        runs["compiled"] = lambda: compiled(*arguments)
+    medians(runs, rounds=1)
+    steps = "".join(f"\n{entry.seconds * 1e6:8.1f} µs  {entry.step}  {entry.source}" for entry in profile)
+    return runs, f"{profile}{steps}"
 
 
-def make(name: str, batch: int, size: int) -> tuple[torch.nn.Module, tuple[torch.Tensor, ...]]:
-    torch.manual_seed(0)
-    if name == "MiniLM":
-        config = transformers.BertConfig(hidden_size=384, num_hidden_layers=6, intermediate_size=1536)
-        model = transformers.BertModel(config, add_pooling_layer=False)
-        mask = torch.ones(batch, size, dtype=torch.int64)
-        mask[:, -3:] = 0
-        inputs = (torch.randint(30000, (batch, size)).cuda(), mask.cuda())
-    else:
-        model = transformers.ResNetForImageClassification(transformers.ResNetConfig(num_labels=1000))
-        model = model.to(memory_format=torch.channels_last)
-        inputs = (torch.randn(batch, 3, size, size).half().cuda(),)
-    return Positional(model).eval().half().cuda(), inputs
-
-
-def medians(runs: dict[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
+def medians(runs: Runs, rounds: int) -> dict[str, float]:
     """Milliseconds from the call to a finished result, taking the engines in turn."""
+    import torch
+
     times: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(rounds):
         for name, run in runs.items():
-            for _ in range(10):
+            for _ in range(5):
                 start = time.perf_counter()
                 run()
                 torch.cuda.synchronize()
@@ -71,64 +103,86 @@ def medians(runs: dict[str, Callable[[], Any]], rounds: int) -> dict[str, float]
     return {name: statistics.median(values) for name, values in times.items()}
 
 
-def first_result_seconds(path: Path) -> float:
-    """In a new process, with our kernel cache empty and the driver's off."""
-    with tempfile.TemporaryDirectory() as cache:
-        environment = os.environ | {"MPSGRAPH_CACHE": cache, "CUDA_CACHE_DISABLE": "1"}
-        return float(subprocess.check_output([sys.executable, "-c", FIRST_RESULT, path], env=environment))
-
-
-def measure(row: tuple[str, int, int], path: Path, compiled: bool, rounds: int) -> dict[str, float]:
-    model, inputs = make(*row)
-    # PyTorch's exporter mixes dtypes in float16 attention, so the file is float32 and `precision` lowers it.
-    torch.onnx.export(model.float(), inputs, path, dynamo=False, opset_version=17)
-    model.half()
-    exe = mg.compile(path, device="cuda", precision="float16")
-    feeds = {name: mg.from_dlpack(tensor) for name, tensor in zip(exe.inputs, inputs, strict=True)}
-    got, expected = torch.from_dlpack(*exe.run(feeds).values()).float(), model(*inputs).float()
-    error = ((got - expected).abs().max() / expected.abs().max()).item()
-    if not error < 2e-2:
-        sys.exit(f"{row}: the outputs differ by {error:.2g} of the largest")
-
-    inputs = tuple(t.contiguous(memory_format=torch.channels_last) if t.ndim == 4 else t for t in inputs)
-    runs = {"mpsgraph": lambda: exe.run(feeds), "eager": lambda: model(*inputs)}
-    if compiled:
-        torch.compiler.reset()
-        fast = torch.compile(model, mode="reduce-overhead")
-        runs["compiled"] = lambda: fast(*inputs)
-    medians(runs, 1)
-    return medians(runs, rounds)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=20, help="of ten calls for each engine")
-    parser.add_argument(
-        "--eager-only", action="store_true", help="leave out torch.compile, which takes minutes"
-    )
-    options = parser.parse_args()
+def work(row: Row, options: argparse.Namespace, pipe: Connection, *locks: Lock) -> None:
     warnings.simplefilter("ignore")
-    torch.backends.cudnn.benchmark = True
+    try:
+        runs, profile = prepare(row, options, *locks)
+    except Exception:
+        pipe.send(traceback.format_exc())
+        return
+    print("ready", row.title, int(time.time() - float(os.environ.get("T0", 0))), flush=True)  # DEBUG
+    pipe.send(None)
+    pipe.recv()
+    pipe.send((medians(runs, options.rounds), profile))
+    pipe.recv()  # ending would disturb the next row
 
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}; median ms\n")
-    print(
-        "| Model | mpsgraph | Eager | `torch.compile` | Speed-up | File to first result |\n|---"
-        + "|---" * 5
-        + "|"
-    )
-    ratios = []
-    with torch.no_grad(), tempfile.TemporaryDirectory() as folder:
-        for row in ROWS:
-            path = Path(folder) / "model.onnx"
-            times = measure(row, path, not options.eager_only, options.rounds)
-            ours = times.pop("mpsgraph")
-            ratios.append(min(times.values()) / ours)
-            label = f"{row[0]} {row[1]}x{row[2]}" if row[0] == "MiniLM" else f"{row[0]}, batch {row[1]}"
-            peers = " | ".join(f"{times.get(name, float('nan')):.3f}" for name in ("eager", "compiled"))
-            first = first_result_seconds(path)
-            print(f"| {label} | {ours:.3f} | {peers} | {ratios[-1]:.2f}x | {first:.1f} s |", flush=True)
-    print(f"\nGeometric mean over PyTorch's faster mode: {statistics.geometric_mean(ratios):.2f}x")
+
+def compare(options: argparse.Namespace) -> bool:
+    """Prints the table, and says whether every row ran."""
+    os.environ |= {"TORCHINDUCTOR_FREEZING": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1", "OMP_NUM_THREADS": "1"}
+    context = multiprocessing.get_context("spawn")
+    gpu_lock, file_locks, pipes = context.Lock(), [], {}
+    for name in options.models:
+        small = ARCHITECTURES[name]
+        file_locks.append(context.Lock())
+        for row in small, replace(small, batch=small.large_batch):
+            pipes[row], theirs = context.Pipe()
+            context.Process(target=work, args=(row, options, theirs, file_locks[-1], gpu_lock)).start()
+    deadline = time.monotonic() + options.patience
+    failures = {
+        row: pipe.recv() if pipe.poll(max(deadline - time.monotonic(), 0)) else "it was not ready in time"
+        for row, pipe in pipes.items()
+    }
+
+    engines = ["ours", *["back end"] * options.back_end, *PEERS]
+    titles = ["mpsgraph", *["As a back end"] * options.back_end, "Eager", "`torch.compile`", "Speed-up"]
+    print("| Model | " + " | ".join(titles) + " |\n|---" + "|--:" * len(titles) + "|")
+    ratios, notes = [], []
+    for row, pipe in pipes.items():
+        if failures[row]:
+            notes.append(f"{row.title} failed: {failures[row]}")
+            continue
+        pipe.send("go")
+        times, profile = pipe.recv()
+        ratios.append(min(times[name] for name in PEERS if name in times) / times["ours"])
+        cells = " | ".join(f"{times[name]:.2f}" if name in times else "" for name in engines)
+        print(f"| {row.title} | {cells} | {ratios[-1]:.2f}x |", flush=True)
+        notes += [f"{row.title}\n{profile}"] * options.profile
+    if ratios:
+        mean = statistics.geometric_mean(ratios)
+        print(f"\nOver PyTorch's faster mode: {mean:.2f}x as a geometric mean, and {min(ratios):.2f}x at least")
+    print(*notes, sep="\n\n", flush=True)
+    for process in multiprocessing.active_children():
+        process.kill()
+    return not any(failures.values())
+
+
+def time_first_results(models: list[str]) -> None:
+    """Each in a new process, with our cache empty and the driver's off."""
+    print("| Model | File to first result, s |\n|---|--:|")
+    for name in models:
+        with tempfile.TemporaryDirectory() as cache:
+            environment = os.environ | {"MPSGRAPH_CACHE": cache, "CUDA_CACHE_DISABLE": "1"}
+            command = [sys.executable, "-c", FIRST_RESULT, name]
+            seconds = float(subprocess.check_output(command, env=environment, cwd=sys.path[0]))
+        print(f"| {ARCHITECTURES[name].model} | {seconds:.1f} |", flush=True)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=list(ARCHITECTURES), help=", ".join(ARCHITECTURES))
+    parser.add_argument("--rounds", type=int, default=8, help="of five calls for each engine")
+    parser.add_argument("--patience", type=float, default=3600, help="seconds for the rows to get ready")
+    parser.add_argument("--eager-only", action="store_true", help="leave out torch.compile, which is slow")
+    parser.add_argument("--back-end", action="store_true", help="add mpsgraph as torch.compile's back end")
+    parser.add_argument("--profile", action="store_true", help="also print the time of each of our steps")
+    parser.add_argument("--first-result", action="store_true", help="time a cold start instead")
+    options = parser.parse_args()
+    if options.first_result:
+        time_first_results(options.models)
+        return 0
+    return int(not compare(options))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -99,8 +99,10 @@ class CudaBatch final : public Batch {
     for (const std::span<const TensorData> views : {inputs, outputs}) {
       for (const TensorData& view : views) buffer_of(view).last_use = event_;
     }
-    static_cast<CudaProgram&>(program).enqueue(inputs, outputs);
+    static_cast<CudaProgram&>(program).enqueue(inputs, outputs, profile_);
   }
+
+  void profile_into(std::vector<ProfileEntry>* entries) override { profile_ = entries; }
 
   bool copy(const TensorData& source, const TensorData& destination) override {
     const Context::Scope scope(context_);
@@ -181,6 +183,7 @@ class CudaBatch final : public Batch {
   std::shared_ptr<BatchEvent> event_;
   std::vector<Handle> streams_;
   std::vector<Staged> staged_;
+  std::vector<ProfileEntry>* profile_ = nullptr;
 };
 
 }  // namespace

@@ -173,9 +173,49 @@ Handle Context::utility_kernel(const char* name) {
   return kernel;
 }
 
-void Context::launch(Handle kernel, int64_t blocks, int threads, void** arguments, Handle stream) const {
-  check(driver().cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, 0, stream, arguments, nullptr),
-        "launch a kernel");
+void Context::launch(Handle kernel, int64_t blocks, int threads, void** arguments, Handle stream,
+                     int shared_bytes, bool starts_early) const {
+  // From Hopper on, a kernel can be set up while the one before it runs. See `await_earlier_kernels`.
+  constexpr LaunchAttribute kProgrammaticSerialization{6, {1}};
+  constexpr int kHopper = 90;
+  const LaunchConfiguration configuration{{static_cast<unsigned>(blocks), 1, 1},
+                                          {static_cast<unsigned>(threads), 1, 1},
+                                          static_cast<unsigned>(shared_bytes),
+                                          stream,
+                                          &kProgrammaticSerialization,
+                                          starts_early && architecture >= kHopper ? 1U : 0U};
+  check(driver().cuLaunchKernelEx(&configuration, kernel, arguments, nullptr), "launch a kernel");
+}
+
+Owned Context::capture(const std::function<void()>& enqueue) const {
+  constexpr int kRelaxed = 2;  // other threads may go on allocating
+  Handle captured = nullptr;
+  check(driver().cuStreamBeginCapture_v2(capture_stream, kRelaxed), "capture a graph");
+  try {
+    enqueue();
+  } catch (...) {
+    driver().cuStreamEndCapture(capture_stream, &captured);
+    destroy(driver().cuGraphDestroy, captured);
+    throw;
+  }
+  check(driver().cuStreamEndCapture(capture_stream, &captured), "capture a graph");
+  Handle graph = nullptr;
+  const int status = driver().cuGraphInstantiateWithFlags(&graph, captured, 0);
+  driver().cuGraphDestroy(captured);
+  check(status, "instantiate a graph");
+  return {graph, [this](Handle unused) { destroy(driver().cuGraphExecDestroy, unused); }};
+}
+
+Owned Context::timing_event() const {
+  Handle event = nullptr;
+  check(driver().cuEventCreate(&event, 0), "make an event");
+  return {event, [this](Handle unused) { destroy(driver().cuEventDestroy_v2, unused); }};
+}
+
+double seconds_between(const Owned& start, const Owned& end) {
+  float milliseconds = 0;
+  check(driver().cuEventElapsedTime_v2(&milliseconds, start.get(), end.get()), "read a time");
+  return milliseconds / 1e3;
 }
 
 }  // namespace mg::cuda

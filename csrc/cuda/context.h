@@ -1,6 +1,7 @@
 // One GPU: its streams, its memory and the libraries' handles.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -12,6 +13,12 @@
 namespace mg::cuda {
 
 class Context;
+
+// One of the driver's objects, which goes with its last owner.
+using Owned = std::shared_ptr<void>;
+
+// Between two events that have happened.
+double seconds_between(const Owned& start, const Owned& end);
 
 // Keeps freed blocks for reuse, up to a bound, because the driver's own calls wait for the GPU.
 class MemoryPool {
@@ -67,11 +74,18 @@ class Context {
   static void require_own_process();
   static void note_start();
 
-  // These four need a scope and `queue_mutex`.
+  // The GPU's name.
+  std::string description() const { return device_.description(); }
+
+  // These need a scope and `queue_mutex`.
   Handle cublas_handle();
   Handle cudnn_handle();
   Handle utility_kernel(const char* name);
-  void launch(Handle kernel, int64_t blocks, int threads, void** arguments, Handle stream) const;
+  void launch(Handle kernel, int64_t blocks, int threads, void** arguments, Handle stream,
+              int shared_bytes = 0, bool starts_early = false) const;
+  // A graph of what `enqueue` puts on `capture_stream`, ready to launch.
+  Owned capture(const std::function<void()>& enqueue) const;
+  Owned timing_event() const;
 
   const int architecture;
   // These three wait for the legacy default stream and it for them, which orders us with other libraries.

@@ -61,11 +61,14 @@ class CudaDevice final : public Device {
 
   std::string why_unsupported(const Graph& graph, const Node& node) const override {
     if (node.op == Op::MatMul && is_float(graph.dtype(node.result()))) return why_no_cublas();
-    return node.op == Op::Conv && suits_cudnn(graph, node) ? why_no_cudnn() : "";
+    const bool convolves = node.op == Op::Conv || node.op == Op::ConvTranspose;
+    return convolves && suits_cudnn(graph, node) ? why_no_cudnn() : "";
   }
   bool has_fused(const Graph& graph, const Node& node) const override {
-    return has_fused_form(graph, node) && (node.op != Op::Linear || why_no_cublas().empty());
+    const bool needs_cublas = node.op == Op::Linear || node.op == Op::Recurrent;
+    return has_fused_form(graph, node) && (!needs_cublas || why_no_cublas().empty());
   }
+  bool runs_loops() const override { return true; }
 
   std::unique_ptr<Compiler> make_compiler(const CompilerOptions& /*options*/) override {
     return std::make_unique<CudaCompiler>(context(), *this);
@@ -144,7 +147,7 @@ std::string compile_cuda_kernels(const Graph& graph) {
       computed.push_back(output);
   }
   specialized.set_outputs(computed);
-  const cuda::Plan plan = cuda::make_plan(specialized);
+  const cuda::Plan plan = cuda::make_plan(specialized, false);
   cuda::compile_kernels(plan.source(), cuda::kOldestArchitecture);
   cuda::compile_kernels(cuda::kUtilitySource, cuda::kOldestArchitecture);
   return plan.dump();

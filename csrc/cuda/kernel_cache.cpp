@@ -44,6 +44,12 @@ fs::path cache_root() {
   return home.empty() ? fs::path() : fs::path(home) / ".cache/mpsgraph/cuda";
 }
 
+fs::path path_of(const std::string& key) {
+  const fs::path root = cache_root();
+  const uint64_t hash = fnv1a(key);
+  return root.empty() ? root : root / str(hash % kFolders) / str(hash);
+}
+
 // An entry is its whole key, a line with the code's checksum, and the code. Anything else is a miss.
 std::optional<std::string> read_entry(const fs::path& path, const std::string& key) {
   std::error_code missing;
@@ -118,22 +124,29 @@ std::string run_nvrtc(const std::string& source, const std::string& target, bool
 
 }  // namespace
 
+std::optional<std::string> read_cached(const std::string& key) { return read_entry(path_of(key), key); }
+
+void write_cached(const std::string& key, const std::string& value) {
+  if (const fs::path path = path_of(key); !path.empty()) try_write_entry(path, key, value);
+}
+
+bool uses_hopper_features(int architecture) {
+  constexpr int kHopper = 90;
+  return architecture == kHopper && variable("MPSGRAPH_CUDA_PORTABLE") != "1";
+}
+
 std::string compile_kernels(const std::string& source, int architecture) {
   int major = 0;
   int minor = 0;
   nvrtc().nvrtcVersion(&major, &minor);
   const int known = known_architecture(architecture);
   const bool as_ptx = known != architecture;
-  const std::string target = str("--gpu-architecture=", as_ptx ? "compute_" : "sm_", known);
-  const fs::path root = cache_root();
-  if (root.empty()) return run_nvrtc(source, target, as_ptx);
-
+  const std::string target =
+      str("--gpu-architecture=", as_ptx ? "compute_" : "sm_", known, uses_hopper_features(architecture) ? "a" : "");
   const std::string key = str("nvrtc ", major, '.', minor, ' ', target, ' ', source.size(), '\n', source);
-  const uint64_t hash = fnv1a(key);
-  const fs::path path = root / str(hash % kFolders) / str(hash);
-  if (std::optional<std::string> cached = read_entry(path, key)) return *std::move(cached);
+  if (std::optional<std::string> cached = read_cached(key)) return *std::move(cached);
   std::string code = run_nvrtc(source, target, as_ptx);
-  try_write_entry(path, key, code);
+  write_cached(key, code);
   return code;
 }
 

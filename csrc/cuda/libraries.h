@@ -10,6 +10,20 @@ namespace mg::cuda {
 // Every handle is an opaque pointer, every enum an int, and a device address is passed as a pointer.
 using Handle = void*;
 
+struct LaunchAttribute {
+  int id;
+  alignas(8) int value[16];
+};
+
+struct LaunchConfiguration {
+  unsigned blocks[3];
+  unsigned threads[3];
+  unsigned shared_bytes;
+  Handle stream;
+  const LaunchAttribute* attributes;
+  unsigned attribute_count;
+};
+
 #define MG_DRIVER_FUNCTIONS(X)                                                                            \
   X(cuInit, unsigned)                                                                                     \
   X(cuGetErrorString, int, const char**)                                                                  \
@@ -33,17 +47,20 @@ using Handle = void*;
   X(cuStreamEndCapture, Handle, Handle*)                                                                  \
   X(cuEventCreate, Handle*, unsigned)                                                                     \
   X(cuEventRecord, Handle, Handle)                                                                        \
+  X(cuEventRecordWithFlags, Handle, Handle, unsigned) \
+  X(cuEventElapsedTime_v2, float*, Handle, Handle) \
   X(cuEventQuery, Handle)                                                                                 \
   X(cuEventDestroy_v2, Handle)                                                                            \
   X(cuGraphInstantiateWithFlags, Handle*, Handle, unsigned long long)                                     \
+  X(cuGraphUpload, Handle, Handle) \
   X(cuGraphLaunch, Handle, Handle)                                                                        \
   X(cuGraphDestroy, Handle)                                                                               \
   X(cuGraphExecDestroy, Handle)                                                                           \
   X(cuModuleLoadData, Handle*, const void*)                                                               \
   X(cuModuleUnload, Handle)                                                                               \
   X(cuModuleGetFunction, Handle*, Handle, const char*)                                                    \
-  X(cuLaunchKernel, Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle, \
-    void**, void**)
+  X(cuFuncSetAttribute, Handle, int, int) \
+  X(cuLaunchKernelEx, const LaunchConfiguration*, Handle, void**, void**)
 
 #define MG_NVRTC_FUNCTIONS(X)                                                                           \
   X(nvrtcVersion, int*, int*)                                                                           \
@@ -86,23 +103,12 @@ struct MatmulHeuristic {
 #define MG_CUDNN_FUNCTIONS(X)                                                                             \
   X(cudnnCreate, Handle*)                                                                                 \
   X(cudnnSetStream, Handle, Handle)                                                                       \
-  X(cudnnCreateTensorDescriptor, Handle*)                                                                 \
-  X(cudnnDestroyTensorDescriptor, Handle)                                                                 \
-  X(cudnnSetTensor4dDescriptor, Handle, int, int, int, int, int, int)                                     \
-  X(cudnnCreateFilterDescriptor, Handle*)                                                                 \
-  X(cudnnDestroyFilterDescriptor, Handle)                                                                 \
-  X(cudnnSetFilter4dDescriptor, Handle, int, int, int, int, int, int)                                     \
-  X(cudnnCreateConvolutionDescriptor, Handle*)                                                            \
-  X(cudnnDestroyConvolutionDescriptor, Handle)                                                            \
-  X(cudnnSetConvolution2dDescriptor, Handle, int, int, int, int, int, int, int, int)                      \
-  X(cudnnSetConvolutionMathType, Handle, int)                                                             \
-  X(cudnnCreateActivationDescriptor, Handle*)                                                             \
-  X(cudnnDestroyActivationDescriptor, Handle)                                                             \
-  X(cudnnSetActivationDescriptor, Handle, int, int, double)                                               \
-  X(cudnnGetConvolutionForwardWorkspaceSize, Handle, Handle, Handle, Handle, Handle, int, size_t*)        \
-  X(cudnnConvolutionBiasActivationForward, Handle, const void*, Handle, const void*, Handle, const void*, \
-    Handle, int, void*, size_t, const void*, Handle, const void*, Handle, const void*, Handle, Handle,    \
-    void*)
+  X(cudnnBackendCreateDescriptor, int, Handle*) \
+  X(cudnnBackendDestroyDescriptor, Handle) \
+  X(cudnnBackendSetAttribute, Handle, int, int, int64_t, const void*) \
+  X(cudnnBackendGetAttribute, Handle, int, int, int64_t, int64_t*, void*) \
+  X(cudnnBackendFinalize, Handle) \
+  X(cudnnBackendExecute, Handle, Handle, Handle)
 
 #define MG_MEMBER(name, ...) int (*name)(__VA_ARGS__);
 struct Driver {

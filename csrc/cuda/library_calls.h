@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <unordered_map>
 
 #include "cuda/context.h"
 #include "cuda/plan.h"
@@ -16,7 +17,26 @@ struct LaunchSite {
   std::function<std::byte*(int64_t)> workspace;
 };
 
-void enqueue(const MatmulCall& call, const LaunchSite& site);
-void enqueue(const ConvolutionCall& call, const LaunchSite& site);
+bool tf32_is_requested();
+
+// A library ranks its algorithms for each problem, and this many are worth trying.
+inline constexpr int kMostAlgorithms = 6;
+
+// Runs the algorithm of that rank, or returns false if there are not so many.
+bool enqueue(const MatmulCall& call, int algorithm, const LaunchSite& site);
+
+// cuDNN's plans are slow to make, so a program keeps them.
+class ConvolutionPlans {
+ public:
+  bool enqueue(const ConvolutionCall& call, int algorithm, const LaunchSite& site);
+
+ private:
+  class Engines;
+  std::unordered_map<std::string, std::shared_ptr<Engines>> by_signature_;
+};
+
+// Equal for calls that differ only in their addresses.
+std::string signature(const MatmulCall& call);
+std::string signature(const ConvolutionCall& call);
 
 }  // namespace mg::cuda

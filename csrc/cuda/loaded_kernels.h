@@ -23,8 +23,8 @@ struct LoadedKernel {
 // for as long as some program holds it.
 class LoadedKernels {
  public:
-  // One for each of the plan's kernels. Needs a scope.
-  std::vector<LoadedKernel> load(Context& context, const Plan& plan);
+  // One for each of the plan's kernels. Needs a scope. It calls `meanwhile` while other threads compile.
+  std::vector<LoadedKernel> load(Context& context, const Plan& plan, const std::function<void()>& meanwhile);
 
  private:
   struct Form {

@@ -1,5 +1,7 @@
 #include "cuda/plan.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 
 namespace mg::cuda {
@@ -19,16 +21,16 @@ std::string Plan::source() const {
   return text;
 }
 
+bool calls_library(const Route& route) {
+  return std::any_of(route.begin(), route.end(),
+                     [](const Launch& launch) { return !std::holds_alternative<KernelCall>(launch); });
+}
+
 std::vector<PlannedStep> Plan::listed_steps() const {
   std::vector<PlannedStep> listed;
   for (const Step& step : steps) {
-    if (const auto* call = std::get_if<KernelCall>(&step)) {
-      const std::string& name = kernels[call->kernel].name;
-      listed.push_back({name.starts_with("copy") ? StepKind::Copy : StepKind::Kernel, name});
-    } else {
-      listed.push_back(
-          {StepKind::Library, std::holds_alternative<MatmulCall>(step) ? "matmul" : "convolution"});
-    }
+    const StepKind own = step.name.starts_with("copy") ? StepKind::Copy : StepKind::Kernel;
+    listed.push_back({calls_library(step.routes[0]) ? StepKind::Library : own, step.name});
   }
   return listed;
 }

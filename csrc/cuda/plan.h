@@ -30,7 +30,6 @@ struct NamedKernel {
 struct KernelCall {
   size_t kernel;  // in the plan's list
   int64_t blocks;
-  int threads;
   std::vector<BlockId> operands;
   std::vector<int64_t> numbers;
 };
@@ -48,14 +47,27 @@ struct MatmulCall {
   Epilogue epilogue;
 };
 
-// All [n, c, h, w] with the channels innermost. It always has a bias.
+// All are dense, of rank 4 or 5, with the channels innermost. An epilogue is empty, or has a bias.
 struct ConvolutionCall {
   View x, weight, result;
   Ints strides, dilations, pads;
+  bool is_transposed = false;
   Epilogue epilogue;
 };
 
-using Step = std::variant<KernelCall, MatmulCall, ConvolutionCall>;
+using Launch = std::variant<KernelCall, MatmulCall, ConvolutionCall>;
+// One way to do a step, with at most one call of a library.
+using Route = std::vector<Launch>;
+
+// Most steps are one launch. Where there is a choice, every route leaves its operands alone and writes the
+// same results, so the first run can try them all.
+struct Step {
+  std::vector<Route> routes;
+  std::string name;
+  Source source;
+};
+
+bool calls_library(const Route& route);
 
 // Kernels find the caller's memory through a table of the inputs and then the outputs, so that one CUDA graph
 // serves every call.
@@ -81,8 +93,9 @@ inline bool is_callers(const Placement& place) {
 }
 
 bool has_fused_form(const Graph& graph, const Node& node);
-// Whether a convolution goes to the libraries, as far as that does not depend on its sizes.
+// Whether a convolution may go to the libraries, as far as that does not depend on its sizes.
 bool suits_cudnn(const Graph& graph, const Node& node);
-Plan make_plan(const Graph& graph);
+// With `has_clusters`, kernels may run as groups of blocks that share their memory.
+Plan make_plan(const Graph& graph, bool has_clusters);
 
 }  // namespace mg::cuda

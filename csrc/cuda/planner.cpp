@@ -13,22 +13,24 @@ constexpr int64_t kArenaAlignment = 256;
 // Leaves room for the sums of offsets that kernels form.
 constexpr int64_t kMaxNarrowCount = INT32_MAX / 4;
 constexpr int64_t kMaxRowInRegisters = 32768;
-// With more rows, a packed weight is expanded into scratch memory for cuBLASLt.
-constexpr int64_t kMaxPackedRows = 8;
 
-// A bitcast is a view: computing with a half would change the payload of a NaN.
-bool is_elementwise(const Node& node) {
-  return (info(node.op).kind == OpKind::Elementwise && node.op != Op::Bitcast) || node.op == Op::Gelu;
+std::string rounded(DType dtype, const std::string& value) { return str("up(down<", stored_type(dtype), ">(", value, "))"); }
+
+// Before it is rounded to the node's dtype.
+std::string expression(const Graph& graph, const Node& node, const std::vector<std::string>& operands) {
+  const DType dtype = graph.dtype(node.result());
+  if (node.op == Op::Cast) return is_half(dtype) ? operands[0] : rounded(dtype, operands[0]);
+  const bool approximate = node.op == Op::Gelu && node.attrs.flag(Attr::Approximate);
+  const bool has_half_form = is_half(dtype) && (node.op == Op::Gelu || node.op == Op::Sigmoid ||
+                                                node.op == Op::Maximum || node.op == Op::Minimum);
+  std::string call = str(has_half_form ? "half_" : "op_", info(node.op).name, approximate ? "_tanh(" : "(");
+  for (size_t i = 0; i < operands.size(); ++i) call += (i ? ", " : "") + operands[i];
+  return call + ')';
 }
 
-std::string apply(const Graph& graph, const Node& node, const std::vector<std::string>& operands) {
-  const std::string result = stored_type(graph.dtype(node.result()));
-  if (node.op == Op::Cast) return str("up(down<", result, ">(", operands[0], "))");
-  const bool approximate = node.op == Op::Gelu && node.attrs.flag(Attr::Approximate);
-  std::string call = str("op_", info(node.op).name, approximate ? "_tanh(" : "(");
-  for (size_t i = 0; i < operands.size(); ++i) call += (i ? ", " : "") + operands[i];
-  // Half precision rounds after every op, so that fusing changes no result.
-  return str("up(down<", result, ">(", call, ")))");
+// Declares an array, and begins the statement that fills it.
+std::string declaration(const std::string& name, DType dtype, const Space& space) {
+  return str(computed_type(dtype), ' ', name, '[', space.width, "]; EACH(v, ", space.width, ") ", name, "[v] = ");
 }
 
 // The libraries multiply only floats. The products are deferred into the sum, so they never reach memory.
@@ -45,7 +47,7 @@ ValueId expand_integer_matmul(Graph& graph, const Node& node) {
   return graph.add(Op::ReduceSum, {products}, {{Attr::Axes, inner}, {Attr::KeepDims, false}});
 }
 
-std::vector<BlockId> blocks_of(const Step& step) {
+std::vector<BlockId> blocks_of(const Launch& step) {
   if (const auto* kernel = std::get_if<KernelCall>(&step)) return kernel->operands;
   const auto list = [](const View& a, const View& b, const View& result, const Epilogue& epilogue) {
     return std::vector{a.ref.block, b.ref.block, result.ref.block, epilogue.bias.value_or(a).ref.block,
@@ -63,6 +65,11 @@ View as_integers(View view) {
   return view;
 }
 
+bool fits_registers(const Graph& graph, const Node& norm) {
+  const Shape shape = graph.shape(norm.result());
+  return (norm.op == Op::Softmax ? shape[norm.attrs.integer(Attr::Axis)] : shape.back()) <= kMaxRowInRegisters;
+}
+
 int64_t largest_value(const Graph& graph) {
   int64_t largest = 0;
   for (const Node& node : graph.nodes()) {
@@ -75,8 +82,13 @@ int64_t largest_value(const Graph& graph) {
 
 }  // namespace
 
-Planner::Planner(const Graph& graph)
-    : graph(graph),
+// A bitcast is a view: computing with a half would change the payload of a NaN.
+bool is_elementwise(const Node& node) {
+  return (info(node.op).kind == OpKind::Elementwise && node.op != Op::Bitcast) || node.op == Op::Gelu;
+}
+
+Planner::Planner(const Graph& graph, bool has_clusters)
+    : graph(graph), has_clusters(has_clusters),
       schedule_(graph, callbacks()),
       deferred_size_(graph.value_count()),
       largest_count_(largest_value(graph)) {}
@@ -116,6 +128,18 @@ View Planner::place_result(ValueId value, const Ints& order) {
   return result;
 }
 
+bool Planner::is_available(ValueId value) const {
+  return has_view(value) || graph.constant(value) || deferred_size_[value] > 0;
+}
+
+View Planner::dense(const View& view, const Ints& order) {
+  if (view.ref.offset % kVectorBytes == 0 && view.is_dense(order))
+    return View::dense(view.ref, view.dtype, view.shape, order);
+  View copied = scratch(view.dtype, view.shape, order);
+  copy(view, copied);
+  return copied;
+}
+
 View Planner::for_library(const View& view, const Ints& order) {
   if (!is_callers(view) && view.ref.offset % kVectorBytes == 0 && (order.empty() || view.is_dense(order)))
     return view;
@@ -145,6 +169,12 @@ std::optional<View> Planner::leading_view(ValueId value) {
     return own;
   }
   const Node* node = graph.producer(value);
+  // Picking along one axis, as resizing does, keeps the order of the axes.
+  if (node && node->op == Op::Gather && graph.rank(node->operands[1]) == 1) {
+    const std::optional<View> table = leading_view(node->operands[0]);
+    if (!table || !table->is_dense(channels_last(table->rank()))) return std::nullopt;
+    return View::dense({}, table->dtype, graph.shape(value), channels_last(table->rank()));
+  }
   if (!node || !is_elementwise(*node)) return std::nullopt;
   for (const ValueId operand : node->operands) {
     if (graph.type(operand).dims != graph.type(value).dims) continue;
@@ -160,24 +190,31 @@ std::string Planner::compute(KernelWriter& kernel, ValueId value, const Space& s
 
 std::string Planner::compute(KernelWriter& kernel, ValueId value, const Space& space, Names& names) {
   if (const auto found = names.find(value); found != names.end()) return found->second;
-  const std::string name = str('x', names.size());
-  names[value] = name;
-  const std::string declaration = str(computed_type(graph.dtype(value)), ' ', name, '[', space.width,
-                                      "]; EACH(v, ", space.width, ") ", name, "[v] = ");
   const TensorData* constant = graph.constant(value);
-  const Node* node = graph.producer(value);
+  if (!constant && !has_view(value)) return apply(kernel, *graph.producer(value), space, names);
+  const std::string name = names[value] = kernel.fresh_name();
   if (constant && constant->count() == 1) {
-    kernel.line(declaration, literal(constant->dtype, constant->address()), ';');
-  } else if (has_view(value) || constant) {
-    kernel.load(name, view(value).broadcast(space.shape), space);
-  } else if (node->op == Op::Gather) {
-    compute_gather(kernel, *node, space, name);
+    kernel.line(declaration(name, constant->dtype, space), literal(constant->dtype, constant->address()), ';');
   } else {
-    std::vector<std::string> operands;
-    for (const ValueId operand : node->operands)
-      operands.push_back(compute(kernel, operand, space, names) + "[v]");
-    kernel.line(declaration, apply(graph, *node, operands), ';');
+    kernel.load(name, view(value).broadcast(space.shape), space);
   }
+  return name;
+}
+
+std::string Planner::apply(KernelWriter& kernel, const Node& node, const Space& space, Names& names) {
+  const std::string name = names[node.result()] = kernel.fresh_name();
+  if (node.op == Op::Gather) {
+    compute_gather(kernel, node, space, name);
+    return name;
+  }
+  std::vector<std::string> operands;
+  for (const ValueId operand : node.operands) operands.push_back(compute(kernel, operand, space, names) + "[v]");
+  // Half precision rounds after every op, so that fusing changes no result.
+  const DType dtype = graph.dtype(node.result());
+  const bool only_picks = node.op == Op::Maximum || node.op == Op::Minimum || node.op == Op::Select;
+  const std::string exact = unrounded(name) + "[v]";
+  kernel.line(declaration(unrounded(name), dtype, space), expression(graph, node, operands), ';');
+  kernel.line(declaration(name, dtype, space), only_picks ? exact : rounded(dtype, exact), ';');
   return name;
 }
 
@@ -206,24 +243,24 @@ void Planner::compute_gather(KernelWriter& kernel, const Node& node, const Space
               kernel.element(indices, space, "i + v"), ") * ", marked_offset(stride), "]);");
 }
 
-void Planner::launch_map(const View& destination, const char* role,
+void Planner::launch_map(const View& destination, const std::optional<View>& source, const char* role,
                          const std::function<void(KernelWriter&, const Space&)>& body) {
   const Space space{destination.shape, memory_order(destination),
                     Space::width_for(destination.count(), destination.dtype)};
   KernelWriter writer = kernel();
-  writer.begin_map(space);
+  writer.begin_map(space, source);
   body(writer, space);
   launch(writer, role);
 }
 
 void Planner::write(ValueId value, const View& destination) {
-  launch_map(destination, "map", [&](KernelWriter& writer, const Space& space) {
+  launch_map(destination, leading_view(value), "map", [&](KernelWriter& writer, const Space& space) {
     writer.store(compute(writer, value, space), destination, space);
   });
 }
 
 void Planner::copy(const View& source, const View& destination) {
-  launch_map(destination, "copy", [&](KernelWriter& writer, const Space& space) {
+  launch_map(destination, source, "copy", [&](KernelWriter& writer, const Space& space) {
     // An update in place starts with such a copy.
     if (source.strides == destination.strides)
       writer.line("if (", writer.pointer(source), " == ", writer.pointer(destination), ") return;");
@@ -235,15 +272,28 @@ void Planner::copy(const View& source, const View& destination) {
 void Planner::launch(const KernelWriter& kernel, const char* role, std::vector<int64_t> numbers) {
   if (kernel.blocks > INT32_MAX) fail(ErrorKind::Unsupported, "cuda: a tensor is too large for one launch");
   KernelText text = kernel.text(numbers.size());
-  const auto [entry, added] = kernels_by_definition_.try_emplace(text.definition(""), plan_.kernels.size());
+  const auto [entry, added] = kernels_by_definition_.try_emplace(str(kernel.shared_bytes, text.definition("")), plan_.kernels.size());
   if (added) plan_.kernels.push_back({str(role, entry->second), std::move(text)});
-  add(KernelCall{entry->second, kernel.blocks, kernel.threads, kernel.operands(), std::move(numbers)});
+  add(KernelCall{entry->second, kernel.blocks, kernel.operands(), std::move(numbers)}, role);
 }
 
-void Planner::add(Step step) {
-  for (const BlockId block : blocks_of(step)) schedule_.touch(block);
+void Planner::add(Launch launch, std::string name) {
+  for (const BlockId block : blocks_of(launch)) schedule_.touch(block);
+  if (is_choosing_) return plan_.steps.back().routes.back().push_back(std::move(launch));
   schedule_.tick();
-  plan_.steps.push_back(std::move(step));
+  plan_.steps.push_back({{Route{std::move(launch)}}, std::move(name), current_->source});
+}
+
+void Planner::choose(const char* name, const Routes& routes) {
+  if (routes.size() == 1) return routes[0]();
+  plan_.steps.push_back({{}, name, current_->source});
+  is_choosing_ = true;
+  for (const std::function<void()>& route : routes) {
+    plan_.steps.back().routes.emplace_back();
+    route();
+  }
+  is_choosing_ = false;
+  schedule_.tick();
 }
 
 void Planner::include(const std::string& source) {
@@ -276,21 +326,25 @@ void Planner::defer_or_compute(const Node& node) {
 }
 
 void Planner::visit(const Node& node) {
-  if (has_view(node.result())) return;  // an earlier step took it along
+  if (has_view(node.result()) || schedule_.is_absorbed(node)) return;  // an earlier step took it along
+  current_ = &node;
+  if (node.op == Op::Reshape && is_left_to_group_norm(*this, node)) return;
   if (schedule_.plan_view(node)) return;
   if (is_elementwise(node) || node.op == Op::Gather) return defer_or_compute(node);
   switch (node.op) {
-    case Op::Softmax:
     case Op::LayerNorm:
+      if (is_group_norm(graph, node) && (!has_view(node.operands[0]) || !fits_registers(graph, node)))
+        return plan_group_norm(*this, node);
+      [[fallthrough]];
+    case Op::Softmax:
     case Op::RmsNorm:
       return plan_normalization(*this, node);
     case Op::MaxPool:
     case Op::AvgPool:
       return plan_pool(*this, node);
     case Op::Conv:
-      return plan_convolution(*this, node);
     case Op::ConvTranspose:
-      return plan_direct_convolution(*this, node);
+      return plan_convolution(*this, node);
     case Op::MatMul:
       return plan_matmul(*this, node);
     case Op::Linear:
@@ -302,6 +356,8 @@ void Planner::visit(const Node& node) {
     case Op::Attention:
     case Op::CachedAttention:
       return plan_attention(*this, node);
+    case Op::Recurrent:
+      return plan_recurrent(*this, node);
     default:
       return info(node.op).kind == OpKind::Reduction ? plan_reduction(*this, node)
                                                      : plan_movement(*this, node);
@@ -320,20 +376,19 @@ Plan Planner::finish() && {
 }
 
 bool has_fused_form(const Graph& graph, const Node& node) {
-  const Shape shape = graph.shape(node.operands[0]);
   switch (node.op) {
     case Op::Gelu:
     case Op::Linear:
     case Op::Dequantize:
       return true;
     case Op::BlockLinear:
-      return graph.dtype(node.result()) != DType::Float64 &&
-             element_count(shape) <= kMaxPackedRows * shape.back();
+      return has_packed_kernel(graph, node);
     case Op::Softmax:
-      return shape[node.attrs.integer(Attr::Axis)] <= kMaxRowInRegisters;
     case Op::LayerNorm:
     case Op::RmsNorm:
-      return shape.back() <= kMaxRowInRegisters;
+      return fits_registers(graph, node) || is_group_norm(graph, node);
+    case Op::Recurrent:
+      return has_recurrent_kernel(graph, node);
     case Op::Attention:
     case Op::CachedAttention:
       return has_attention_kernel(graph, node);
@@ -342,9 +397,9 @@ bool has_fused_form(const Graph& graph, const Node& node) {
   }
 }
 
-Plan make_plan(const Graph& graph) {
+Plan make_plan(const Graph& graph, bool has_clusters) {
   const Graph lowered = rewrite(graph, expand_integer_matmul);
-  return Planner(lowered).finish();
+  return Planner(lowered, has_clusters).finish();
 }
 
 }  // namespace mg::cuda

@@ -14,21 +14,37 @@ namespace mg::cuda {
 // one user is deferred, and is computed inside that user's kernel where it can be.
 class Planner {
  public:
-  explicit Planner(const Graph& graph);
+  // The arrays in which a kernel holds values.
+  using Names = std::unordered_map<ValueId, std::string>;
+
+  Planner(const Graph& graph, bool has_clusters);
   Plan finish() &&;
 
   const Graph& graph;
+  const bool has_clusters;
 
   // The value in memory, computing it now if it was deferred.
   View view(ValueId value) { return schedule_.locate(value); }
   bool has_view(ValueId value) const { return schedule_.has_view(value); }
   void set_view(ValueId value, const View& view) { schedule_.define(value, view); }
+  // The node is computed by the step of an earlier one.
+  void absorb(const Node& node) { schedule_.absorb(node); }
+  // Whether a kernel of the current node may read or compute the value.
+  bool is_available(ValueId value) const;
+  bool is_callers(const View& view) const { return cuda::is_callers(schedule_.placement(view.ref.block)); }
+  bool is_constant(const View& view) const {
+    return schedule_.placement(view.ref.block).kind == Placement::Kind::Constant;
+  }
   // Memory for a node's result: the caller's own for an output, else with its axes in this order.
   View place_result(ValueId value, const Ints& order);
   // The same, for a value that is not there yet.
   View memory_for(ValueId value, const Ints& order);
+  // The same, but in this order even for an output, which may then need a copy.
+  View memory_in_order(ValueId value, const Ints& order) { return schedule_.memory_for(value, order); }
   View scratch(DType dtype, const Shape& shape, const Ints& order);
   View weight(std::vector<TensorData> parts, const Shape& shape);
+  // The view itself if it is aligned and dense in the order, or else a copy that is.
+  View dense(const View& view, const Ints& order);
   // For a library, which cannot follow the table to the caller's memory: aligned, and dense in the order if
   // one is given.
   View for_library(const View& view, const Ints& order);
@@ -36,6 +52,10 @@ class Planner {
   // Emits code that computes the value, broadcast to the space, and returns the name of the array that holds
   // it.
   std::string compute(KernelWriter& kernel, ValueId value, const Space& space);
+  // The same for a node's result, even if it has memory, given the values that the kernel holds already.
+  std::string apply(KernelWriter& kernel, const Node& node, const Space& space, Names& names);
+  // The array from which an elementwise node's was rounded. Storing that saves a second rounding.
+  static std::string unrounded(const std::string& name) { return name + "_exact"; }
   // The memory that mostly feeds the value, whose order a kernel should follow.
   std::optional<View> leading_view(ValueId value);
   void write(ValueId value, const View& destination);
@@ -43,7 +63,11 @@ class Planner {
 
   KernelWriter kernel() const { return KernelWriter(schedule_); }
   void launch(const KernelWriter& kernel, const char* role, std::vector<int64_t> numbers = {});
-  void add(Step step);
+  void add(Launch launch, std::string name);
+  // Makes one step of several routes, of which the first is the likeliest to be fast. Each function adds the
+  // launches of one route. The operands must be in memory already.
+  using Routes = std::vector<std::function<void()>>;
+  void choose(const char* name, const Routes& routes);
   // Adds source that kernels call, once.
   void include(const std::string& source);
   // Adds a struct with these members, once, and returns its name.
@@ -58,27 +82,28 @@ class Planner {
   const Node* only_user(ValueId value) const;
 
  private:
-  using Names = std::unordered_map<ValueId, std::string>;
-
   Schedule::Callbacks callbacks();
   int64_t add_weight(std::vector<TensorData> parts);
-  bool is_callers(const View& view) const { return cuda::is_callers(schedule_.placement(view.ref.block)); }
   void compute_into_memory(ValueId value);
   void visit(const Node& node);
   void defer_or_compute(const Node& node);
   std::string compute(KernelWriter& kernel, ValueId value, const Space& space, Names& names);
   void compute_gather(KernelWriter& kernel, const Node& node, const Space& space, const std::string& name);
-  void launch_map(const View& destination, const char* role,
+  void launch_map(const View& destination, const std::optional<View>& source, const char* role,
                   const std::function<void(KernelWriter&, const Space&)>& body);
 
   Plan plan_;
   Schedule schedule_;
+  const Node* current_ = nullptr;
+  bool is_choosing_ = false;
   std::vector<int> deferred_size_;
   // The most elements in any value, scratch tensor or weight, which decides the kernels' index type.
   int64_t largest_count_;
   std::unordered_map<std::string, size_t> kernels_by_definition_;
   std::unordered_set<std::string> included_;
 };
+
+bool is_elementwise(const Node& node);
 
 // Writes `x`, with `before[axis]` elements of padding in front, to all of the destination.
 void write_padded(Planner& planner, const View& x, const std::optional<View>& value, const Ints& before,
@@ -87,14 +112,22 @@ void write_padded(Planner& planner, const View& x, const std::optional<View>& va
 void plan_movement(Planner& planner, const Node& node);
 void plan_reduction(Planner& planner, const Node& node);
 void plan_normalization(Planner& planner, const Node& node);
+// Whether a layer norm is that of a group norm, and whether a reshape before one need not be made.
+bool is_group_norm(const Graph& graph, const Node& norm);
+bool is_left_to_group_norm(Planner& planner, const Node& reshape);
+void plan_group_norm(Planner& planner, const Node& norm);
 void plan_pool(Planner& planner, const Node& node);
 void plan_direct_convolution(Planner& planner, const Node& node);
+void plan_depthwise_convolution(Planner& planner, const Node& node);
 void plan_convolution(Planner& planner, const Node& node);
 void plan_matmul(Planner& planner, const Node& node);
 void plan_linear(Planner& planner, const Node& node);
 bool has_attention_kernel(const Graph& graph, const Node& node);
 void plan_dequantize(Planner& planner, const Node& node);
+bool has_packed_kernel(const Graph& graph, const Node& node);
 void plan_block_linear(Planner& planner, const Node& node);
 void plan_attention(Planner& planner, const Node& node);
+bool has_recurrent_kernel(const Graph& graph, const Node& node);
+void plan_recurrent(Planner& planner, const Node& node);
 
 }  // namespace mg::cuda

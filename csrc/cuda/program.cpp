@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "cuda/library_calls.h"
+#include "cuda/kernel_cache.h"
 #include "memory/copy.h"
 
 namespace mg::cuda {
@@ -34,21 +34,21 @@ std::string transform_of(const Weight& weight) {
 
 CudaProgram::CudaProgram(Context& context, const Graph& graph, WeightCache& weights, LoadedKernels& kernels,
                          std::shared_ptr<SharedMemory> memory)
-    : context_(context), plan_(make_plan(graph)), memory_(std::move(memory)) {
+    : context_(context), plan_(make_plan(graph, uses_hopper_features(context.architecture))), memory_(std::move(memory)) {
   const Context::Scope scope(context_);
-  for (const Weight& weight : plan_.weights) {
-    weights_.push_back(
-        weights.get<Buffer>(weight.parts[0], transform_of(weight), [&] { return upload(context_, weight); }));
-  }
+  kernels_ = kernels.load(context_, plan_, [&] {
+    for (const Weight& weight : plan_.weights) {
+      weights_.push_back(
+          weights.get<Buffer>(weight.parts[0], transform_of(weight), [&] { return upload(context_, weight); }));
+    }
+  });
   table_ = context_.allocate(
       static_cast<int64_t>((graph.inputs().size() + graph.outputs().size()) * sizeof(void*)));
-  kernels_ = kernels.load(context_, plan_);
 }
 
 CudaProgram::~CudaProgram() {
   // If it never ran, its uploads may still be on their way into memory that is about to be reused.
   if (!graph_) context_.destroy(driver().cuStreamSynchronize, context_.compute_stream);
-  context_.destroy(driver().cuGraphExecDestroy, graph_);
 }
 
 bool CudaProgram::can_read(size_t /*input*/, const TensorData& data) const {
@@ -75,73 +75,112 @@ std::byte* CudaProgram::address_of(BlockId block) const {
   return table_->address() + (first + place.position) * sizeof(void*);
 }
 
-void CudaProgram::enqueue_steps(Handle stream) {
+void CudaProgram::enqueue_kernel(const KernelCall& call, Handle stream, bool starts_early) {
+  std::vector<int64_t> values;
+  for (const BlockId block : call.operands) values.push_back(reinterpret_cast<intptr_t>(address_of(block)));
+  values.insert(values.end(), call.numbers.begin(), call.numbers.end());
+  const LoadedKernel& kernel = kernels_[call.kernel];
+  values.insert(values.end(), kernel.sizes.begin(), kernel.sizes.end());
+  std::vector<void*> arguments;
+  for (int64_t& value : values) arguments.push_back(&value);
+  const ThreadBlock& block = plan_.kernels[call.kernel].text.block();
+  context_.launch(kernel.function, call.blocks, block.threads, arguments.data(), stream, block.shared_bytes,
+                  starts_early);
+}
+
+bool CudaProgram::enqueue_step(const Step& step, Choice choice, Handle stream, bool starts_early) {
   const LaunchSite site{context_, stream,
                         [&](const View& view) { return address_of(view.ref.block) + view.ref.offset; },
                         [&](int64_t size) {
                           if (stream != context_.capture_stream) reserve(memory_->workspace, size);
+                          workspace_size_ = std::max(workspace_size_, size);
                           if (memory_->workspace->size() < size)
                             fail(ErrorKind::Device, "cuda: a library changed its workspace");
                           return memory_->workspace->address();
                         }};
-  for (const Step& step : plan_.steps) {
-    if (const auto* call = std::get_if<KernelCall>(&step)) {
-      std::vector<int64_t> values;
-      for (const BlockId block : call->operands)
-        values.push_back(reinterpret_cast<intptr_t>(address_of(block)));
-      values.insert(values.end(), call->numbers.begin(), call->numbers.end());
-      const LoadedKernel& kernel = kernels_[call->kernel];
-      values.insert(values.end(), kernel.sizes.begin(), kernel.sizes.end());
-      std::vector<void*> arguments;
-      for (int64_t& value : values) arguments.push_back(&value);
-      context_.launch(kernel.function, call->blocks, call->threads, arguments.data(), stream);
-    } else if (const auto* product = std::get_if<MatmulCall>(&step)) {
-      cuda::enqueue(*product, site);
-    } else {
-      cuda::enqueue(std::get<ConvolutionCall>(step), site);
+  for (const Launch& launch : step.routes[choice.route]) {
+    if (const auto* call = std::get_if<KernelCall>(&launch)) {
+      enqueue_kernel(*call, stream, starts_early);
+    } else if (const auto* product = std::get_if<MatmulCall>(&launch)) {
+      if (!cuda::enqueue(*product, choice.algorithm, site)) return false;
+    } else if (!convolutions_.enqueue(std::get<ConvolutionCall>(launch), choice.algorithm, site)) {
+      return false;
     }
   }
+  return true;
 }
 
-void CudaProgram::capture() {
-  constexpr int kRelaxed = 2;  // other threads may go on allocating
-  context_.destroy(driver().cuGraphExecDestroy, std::exchange(graph_, nullptr));
-  Handle captured = nullptr;
-  check(driver().cuStreamBeginCapture_v2(context_.capture_stream, kRelaxed), "capture a graph");
-  try {
-    enqueue_steps(context_.capture_stream);
-  } catch (...) {
-    driver().cuStreamEndCapture(context_.capture_stream, &captured);
-    context_.destroy(driver().cuGraphDestroy, captured);
-    throw;
+// Going step by step also lets the libraries load their kernels, and say what workspace they need.
+void CudaProgram::run_and_choose() {
+  Tuner tuner(context_, plan_);
+  std::vector<Choice> choices;
+  for (const Step& step : plan_.steps) {
+    choices.push_back(tuner.run(step, [&](Choice choice, Handle stream) {
+      return enqueue_step(step, choice, stream, stream == context_.capture_stream);
+    }));
   }
-  check(driver().cuStreamEndCapture(context_.capture_stream, &captured), "capture a graph");
-  const int status = driver().cuGraphInstantiateWithFlags(&graph_, captured, 0);
-  driver().cuGraphDestroy(captured);
-  check(status, "instantiate a graph");
-  captured_with_ = {memory_->arena->id(), memory_->workspace->id()};
+  choices_ = std::move(choices);
 }
 
-void CudaProgram::enqueue(std::span<const TensorData> inputs, std::span<const TensorData> outputs) {
-  const size_t count = inputs.size() + outputs.size();
-  for (size_t first = 0; first < count; first += TableEntries::kCount) {
+// Within a graph, so that the time that the host takes to launch a step does not count.
+void CudaProgram::run_timed(std::vector<ProfileEntry>& profile) {
+  constexpr unsigned kAsNode = 1;
+  std::vector<Owned> events(plan_.steps.size() + 1);
+  for (Owned& event : events) event = context_.timing_event();
+  const Owned graph = context_.capture([&] {
+    for (size_t i = 0; i < events.size(); ++i) {
+      check(driver().cuEventRecordWithFlags(events[i].get(), context_.capture_stream, kAsNode), "record an event");
+      if (i < choices_.size()) enqueue_step(plan_.steps[i], choices_[i], context_.capture_stream, false);
+    }
+  });
+  check(driver().cuGraphUpload(graph.get(), context_.compute_stream), "upload a graph");
+  check(driver().cuGraphLaunch(graph.get(), context_.compute_stream), "launch a graph");
+  check(driver().cuStreamSynchronize(context_.compute_stream), "finish the work");
+  for (size_t i = 0; i < plan_.steps.size(); ++i) {
+    const Step& step = plan_.steps[i];
+    const bool by_library = calls_library(step.routes[choices_[i].route]);
+    profile.push_back({step.name + (by_library ? " (library)" : ""), step.source ? *step.source : "",
+                       seconds_between(events[i], events[i + 1])});
+  }
+}
+
+void CudaProgram::fill_table(std::span<const TensorData> inputs, std::span<const TensorData> outputs) {
+  std::vector<void*> addresses;
+  addresses.reserve(inputs.size() + outputs.size());
+  for (const std::span<const TensorData> views : {inputs, outputs}) {
+    for (const TensorData& view : views) addresses.push_back(view.address());
+  }
+  const std::vector<void*> held = std::exchange(addresses_, {});
+  for (size_t first = 0; first < addresses.size(); first += TableEntries::kCount) {
+    const size_t count = std::min<size_t>(addresses.size() - first, TableEntries::kCount);
+    if (!held.empty() && std::equal(&held[first], &held[first] + count, &addresses[first])) continue;
     TableEntries entries{};
-    const size_t end = std::min(count, first + TableEntries::kCount);
-    for (size_t i = first; i < end; ++i)
-      entries.addresses[i - first] = (i < inputs.size() ? inputs[i] : outputs[i - inputs.size()]).address();
+    std::copy_n(&addresses[first], count, entries.addresses);
     std::byte* table = table_->address() + first * sizeof(void*);
     void* arguments[] = {static_cast<void*>(&table), &entries};
-    context_.launch(context_.utility_kernel("set_table"), 1, static_cast<int>(end - first), arguments,
+    context_.launch(context_.utility_kernel("set_table"), 1, static_cast<int>(count), arguments,
                     context_.compute_stream);
   }
+  addresses_ = std::move(addresses);
+}
+
+void CudaProgram::enqueue(std::span<const TensorData> inputs, std::span<const TensorData> outputs,
+                          std::vector<ProfileEntry>* profile) {
+  fill_table(inputs, outputs);
   reserve(memory_->arena, plan_.memory.arena_size);
-  reserve(memory_->workspace, 0);
-  if (graph_ && captured_with_ == std::pair(memory_->arena->id(), memory_->workspace->id())) {
-    return check(driver().cuGraphLaunch(graph_, context_.compute_stream), "launch a graph");
+  reserve(memory_->workspace, workspace_size_);
+  const bool is_first = choices_.empty();
+  if (is_first) run_and_choose();
+  if (const std::pair memory(memory_->arena->id(), memory_->workspace->id()); !graph_ || captured_with_ != memory) {
+    graph_ = context_.capture([&] {
+      for (size_t i = 0; i < choices_.size(); ++i)
+        enqueue_step(plan_.steps[i], choices_[i], context_.capture_stream, true);
+    });
+    captured_with_ = memory;
   }
-  // This run goes step by step, which lets the libraries load their kernels and say what workspace they need.
-  enqueue_steps(context_.compute_stream);
-  capture();
+  if (is_first) return;
+  if (profile) return run_timed(*profile);
+  check(driver().cuGraphLaunch(graph_.get(), context_.compute_stream), "launch a graph");
 }
 
 }  // namespace mg::cuda

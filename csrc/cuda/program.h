@@ -4,8 +4,10 @@
 #include <vector>
 
 #include "cuda/context.h"
+#include "cuda/library_calls.h"
 #include "cuda/loaded_kernels.h"
 #include "cuda/plan.h"
+#include "cuda/tuning.h"
 #include "memory/weight_cache.h"
 
 namespace mg::cuda {
@@ -30,14 +32,18 @@ class CudaProgram final : public Program {
   std::string dump() const override { return plan_.dump(); }
   std::vector<PlannedStep> steps() const override { return plan_.listed_steps(); }
 
-  // Needs a scope and the queue's mutex.
-  void enqueue(std::span<const TensorData> inputs, std::span<const TensorData> outputs);
+  // Needs a scope and the queue's mutex. With a profile, it waits for the run and appends each step's time.
+  void enqueue(std::span<const TensorData> inputs, std::span<const TensorData> outputs,
+               std::vector<ProfileEntry>* profile);
 
  private:
   void reserve(BufferPtr& buffer, int64_t size);
   std::byte* address_of(BlockId block) const;
-  void enqueue_steps(Handle stream);
-  void capture();
+  void fill_table(std::span<const TensorData> inputs, std::span<const TensorData> outputs);
+  void enqueue_kernel(const KernelCall& call, Handle stream, bool starts_early);
+  bool enqueue_step(const Step& step, Choice choice, Handle stream, bool starts_early);
+  void run_and_choose();
+  void run_timed(std::vector<ProfileEntry>& profile);
 
   Context& context_;
   Plan plan_;
@@ -45,7 +51,11 @@ class CudaProgram final : public Program {
   std::vector<std::shared_ptr<Buffer>> weights_;  // as the plan lists them
   BufferPtr table_;
   std::vector<LoadedKernel> kernels_;  // as the plan lists them
-  Handle graph_ = nullptr;
+  std::vector<void*> addresses_;       // what the table holds
+  ConvolutionPlans convolutions_;
+  std::vector<Choice> choices_;  // by step, once the first run has made them
+  int64_t workspace_size_ = 0;
+  Owned graph_;
   std::pair<uint64_t, uint64_t> captured_with_{};
 };
 

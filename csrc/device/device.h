@@ -134,6 +134,8 @@ class Device {
   virtual std::string why_unsupported(const Graph& graph, const Node& node) const = 0;
   // Whether the device has its own form of this fused node of a static graph.
   virtual bool has_fused(const Graph& graph, const Node& node) const = 0;
+  // Whether to ask `has_fused` about ops that stand for a loop. That happens while shapes are still symbolic.
+  virtual bool runs_loops() const { return is_host(); }
 
   virtual std::unique_ptr<Compiler> make_compiler(const CompilerOptions& options) = 0;
   virtual std::unique_ptr<Batch> begin_batch() = 0;

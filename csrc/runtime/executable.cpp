@@ -209,9 +209,8 @@ Executable::Executable(Graph snapshot, const CompileOptions& options) : options_
   if (snapshot.outputs().empty())
     fail(ErrorKind::Usage, "there is nothing to compile: the graph has no outputs");
   const GraphPtr whole = std::make_shared<Graph>(std::move(snapshot));
-  // Only the host runs a loop within one step.
   const HasFused has_loop = [&](const Graph& graph, const Node& node) {
-    return options_.device->is_host() && options_.device->has_fused(graph, node);
+    return options_.device->runs_loops() && options_.device->has_fused(graph, node);
   };
   state_ = std::make_shared<State>(
       whole, std::make_shared<Graph>(optimize(*whole, options_.precision, has_loop, options_.device->is_host())), options_);

@@ -4,39 +4,18 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from cuda_helpers import TOLERANCES, assert_close, normal, run
 
 import mpsgraph as mg
 from ops.op_cases import CASES
 from ops.op_cases.case import SMALL
 
 pytestmark = pytest.mark.gpu
-TOLERANCES = {torch.float32: 2e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
-
-
-def normal(*shape, dtype=torch.float32):
-    generator = torch.Generator().manual_seed(sum(shape) + len(shape))
-    return torch.randn(shape, generator=generator).to(dtype)
-
-
-def run(function, *tensors):
-    g = mg.Graph()
-    inputs = [g.placeholder(t.shape, str(t.dtype).removeprefix("torch.")) for t in tensors]
-    exe = g.compile(function(*inputs), device="cuda")
-    # The first run goes step by step, and the second replays the graph.
-    first, second = (torch.from_dlpack(exe(*(t.cuda() for t in tensors))).cpu() for _ in range(2))
-    torch.testing.assert_close(first, second, rtol=0, atol=0, equal_nan=True)
-    return second
-
-
-def assert_close(got, expected):
-    tolerance = TOLERANCES[got.dtype]
-    floor = expected.nan_to_num().abs().max().item()
-    torch.testing.assert_close(got.double(), expected, rtol=tolerance, atol=tolerance * floor, equal_nan=True)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 @pytest.mark.parametrize(
-    ("queries", "keys", "features"), [(1, 200, 64), (70, 70, 32), (128, 65, 128), (5, 3, 16)]
+    ("queries", "keys", "features"), [(1, 200, 64), (70, 70, 32), (128, 65, 128), (5, 3, 16), (65, 130, 40), (9, 70, 256)]
 )
 @pytest.mark.parametrize("masking", ["none", "causal", "added", "whole row"])
 def test_attention(dtype, queries, keys, features, masking):
@@ -48,6 +27,27 @@ def test_attention(dtype, queries, keys, features, masking):
     options = {"is_causal": masking == "causal", "enable_gqa": True}
     got = run(lambda *t: mg.nn.scaled_dot_product_attention(*t, **options), *tensors)
     assert_close(got, F.scaled_dot_product_attention(*(t.double() for t in tensors), **options))
+
+
+@pytest.mark.usefixtures("route")
+@pytest.mark.parametrize("features", [64, 80, 128])
+def test_attention_over_many_rows(features):
+    q, k = normal(8, 14, 300, features, dtype=torch.float16), normal(8, 7, 300, features, dtype=torch.float16)
+    options = {"is_causal": features != 80, "enable_gqa": True}
+    got = run(lambda *t: mg.nn.scaled_dot_product_attention(*t, **options), q, k, k.flip(2))
+    assert_close(got, F.scaled_dot_product_attention(q.float(), k.float(), k.flip(2).float(), **options).double())
+
+
+@pytest.mark.parametrize("heads", [2, 48])
+def test_attention_over_packed_sentences(heads):
+    lengths = torch.tensor([1, 200, 7, 64, 3, 130, 31, 290])
+    ends = lengths.cumsum(0).repeat_interleave(lengths)[None]
+    starts, places = ends - lengths.repeat_interleave(lengths), torch.arange(ends.shape[1])
+    q = normal(1, heads, len(places), 32, dtype=torch.float16)
+    tensors = q, q.flip(2), q.flip(3)
+    got = run(lambda q, k, v, s, e: mg.nn.cached_attention(q, k, v, starts=s, ends=e), *tensors, starts, ends)
+    sees = (places >= starts.T) & (places < ends.T)
+    assert_close(got, F.scaled_dot_product_attention(*(t.double() for t in tensors), sees))
 
 
 def block(nn, x, w1, w2, w3, bias):
@@ -79,6 +79,38 @@ def test_nan_passes_through_a_product_and_its_relu(dtype, window):
     x[0, 0, 0, 0] = torch.nan
     got = run(lambda x, w: mg.nn.relu(mg.nn.conv2d(x, w)), x, weight)
     assert_close(got, F.relu(F.conv2d(x.double(), weight.double())))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize(("shape", "groups"), [((2, 40, 13, 9), 5), ((1, 6, 200, 190), 2), ((3, 32, 700), 32)])
+def test_group_norm_of_a_channels_last_image(shape, groups, dtype):
+    x, weight = normal(*shape, dtype=dtype) + 9, normal(shape[1], dtype=dtype)
+    x[0, : shape[1] // groups] = 3.3
+
+    def layers(nn, x, weight):
+        return nn.silu(nn.group_norm(x, groups, weight, weight))
+
+    expected = layers(F, x.double(), weight.double())
+    assert_close(run(lambda x, w: layers(mg.nn, mg.moveaxis(x, -1, 1), w), x.movedim(1, -1).contiguous(), weight), expected)
+    assert_close(run(lambda x, w: layers(mg.nn, x, w), x, weight), expected)
+
+
+@pytest.mark.parametrize("kind", ["LSTM", "GRU"])
+@pytest.mark.parametrize(("batch", "hidden"), [(1, 256), (67, 200), (300, 20), (3, 300)])
+def test_recurrent_layers(kind, batch, hidden):
+    torch.manual_seed(0)
+    module = getattr(torch.nn, kind)(24, hidden, bidirectional=True).requires_grad_(False)
+    x, lengths = normal(11, batch, 24), 11 - torch.arange(batch) % 5
+
+    def both_ways(x, lengths):
+        layer = getattr(mg.nn, kind.lower())
+        runs = [layer(x, *module.all_weights[way], reverse=bool(way), lengths=lengths) for way in (0, 1)]
+        return mg.concat([mg.concat([y, last[-1][None] if kind == "LSTM" else last[None]]) for y, last in runs], axis=2)
+
+    got = run(both_ways, x, lengths)
+    y, last = module.double()(torch.nn.utils.rnn.pack_padded_sequence(x.double(), lengths, enforce_sorted=False))
+    last = torch.cat(list(last[-1] if kind == "LSTM" else last), 1)
+    assert_close(got, torch.cat([torch.nn.utils.rnn.pad_packed_sequence(y)[0], last[None]]))
 
 
 def test_sibling_projections():

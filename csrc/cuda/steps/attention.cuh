@@ -11,20 +11,6 @@ struct QueryRow { bool exists; int head, query, begin, end; };
 
 inline f32 minus_infinity() { return -__int_as_float(0x7f800000); }
 
-template <class P> void multiply_tile(f32 (&sum)[4], const ui32 (&a)[4], ui32 b0, ui32 b1) {
-#define MMA(type) \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
-      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3]) \
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
-  if constexpr (P::kBrain) MMA("bf16"); else MMA("f16");
-}
-template <class P> ui32 pack_pair(f32 low, f32 high) {
-  ui32 pair;
-  if constexpr (P::kBrain) asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  else asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  return pair;
-}
-
 // The rows of a key head run through the heads that share it, for each query in turn. One past the last is
 // computed as the last is, and not stored.
 template <class P> __forceinline__ QueryRow query_row(const P& p, S batch, int key_head, int index) {
@@ -47,17 +33,31 @@ template <class P, class T> __forceinline__ const T* cache_row(const P& p, const
   }
 }
 
-// Fills 16 bytes of a tile from a cache of any dtype, or with zeros.
-template <class T, class Stored> __forceinline__ void load_piece(T* to, const Stored* from) {
-  constexpr int kCount = 16 / sizeof(T);
-  if (!from) {
-    *(uint4*)to = uint4{};
-  } else if constexpr (sizeof(T) == sizeof(Stored)) {
-    *(uint4*)to = *(const uint4*)from;
-  } else {
-    f32 items[kCount];
-    load(items, from);
-    store(to, items);
+// Where 16 bytes of a tile of so many rows are. Floats lie in rows whose padding spreads them over the banks.
+template <class P, int kRows> __forceinline__ ui32 piece_at(ui32 tile, int row, int column) {
+  if constexpr (sizeof(typename P::Tile) == 2) return tile + column / 64 * kRows * 128 + swizzled(row * 128 + column % 64 * 2);
+  else return tile + (row * (P::kFeatures + 4) + column) * 4;
+}
+
+// Fills a tile from rows of any dtype. `source(row)` is where one lies, and those from `count` on become zeros.
+template <class P, int kRows, class Source> __forceinline__ void fetch_tile(ui32 tile, int count, Source source) {
+  typedef typename P::Tile T;
+  constexpr int kPiece = 16 / sizeof(T), kPerRow = P::kDepth / kPiece, kThreads = 2 * P::kRows, kPieces = kRows * kPerRow;
+  EACH(step, (kPieces + kThreads - 1) / kThreads) {
+    const ui32 piece = step * kThreads + threadIdx.x;
+    if (kPieces % kThreads != 0 && piece >= kPieces) continue;
+    const int row = kThreads % kPerRow == 0 ? step * (kThreads / kPerRow) + threadIdx.x / kPerRow : piece / kPerRow;
+    const int column = (kThreads % kPerRow == 0 ? threadIdx.x : piece) % kPerRow * kPiece;
+    const bool exists = row < count && (P::kDepth == P::kFeatures || column < P::kFeatures);
+    const auto* from = source(exists ? row : 0) + (exists ? column : 0);
+    const ui32 to = piece_at<P, kRows>(tile, row, column);
+    if constexpr (sizeof(*from) == sizeof(T)) {
+      copy_async<16>(to, from, exists);
+    } else {
+      f32 items[kPiece];
+      load_or_zero(items, from, exists);
+      store(shared_pointer<T>(to), items);
+    }
   }
 }
 
@@ -97,131 +97,192 @@ __forceinline__ void sum_visible_values(const P& p, S batch, int key_head, const
   }
 }
 
-// Attention with a running softmax, so the scores never reach memory. A block of four warps takes 64 rows of one
-// key head, and walks the keys that they see a tile at a time. Tiles of halves are multiplied on tensor cores.
+// The keys that some rows see.
+struct KeyRange { int begin, end; };
+
+// The products of a thread's rows with a tile of keys. Tiles of halves are multiplied on tensor cores.
+template <class P>
+__forceinline__ void score_tile(const P& p, S batch, const QueryRow (&rows)[2], ui32 queries, ui32 keys, f32 (&scores)[P::kTileKeys / 8][4]) {
+  constexpr int kKeys = P::kTileKeys;
+  if constexpr (sizeof(typename P::Tile) == 2) {
+    begin_products(scores);
+    EACH(k, P::kDepth / 16) {
+      multiply<typename P::Tile, false, 0>(scores, queries + k / 4 * P::kRows * 128 + threadIdx.x / 128 * 64 * 128 + k % 4 * 32,
+                                           keys + k / 4 * kKeys * 128 + k % 4 * 32);
+    }
+    end_products();
+    await_products(scores);
+  } else {
+    _Pragma("unroll 2") for (int d = 0; d < P::kFeatures; d += 4) {
+      f32 x[2][4], y[4];
+      EACH(half, 2) load(x[half], p.query.at(batch, rows[half].head, rows[half].query) + d);
+      EACH(n, kKeys / 8) EACH(e, 2) {
+        load(y, shared_pointer<f32>(piece_at<P, kKeys>(keys, n * 8 + threadIdx.x % 4 * 2 + e, d)));
+        EACH(half, 2) EACH(i, 4) scores[n][2 * half + e] += x[half][i] * y[i];
+      }
+    }
+  }
+}
+
+template <class P>
+__forceinline__ void add_values(const f32 (&weights)[P::kTileKeys / 8][4], ui32 values, f32 (&out)[P::kFeatures / 8][4]) {
+  typedef typename P::Tile T;
+  constexpr int kKeys = P::kTileKeys;
+  if constexpr (sizeof(T) == 2) {
+    ui32 pairs[kKeys / 16][4];
+    EACH(k, kKeys / 16) EACH(i, 4) {
+      const f32* from = &weights[2 * k + i / 2][i % 2 * 2];
+      pairs[k][i] = pack_pair<T>(from[0], from[1]);
+      asm volatile("" : "+r"(pairs[k][i]));  // they must be ready before the products begin
+    }
+    begin_products(out);
+    EACH(k, kKeys / 16) multiply<T, true, kKeys * 128>(out, pairs[k], values + k * 16 * 128);
+    end_products();
+    await_products(out);
+  } else {
+    EACH(k, kKeys / 8) _Pragma("unroll 1") for (int owner = 0; owner < 4; ++owner) EACH(e, 2) {
+      f32 own[2], y[2];
+      EACH(half, 2) own[half] = __shfl_sync(~0u, weights[k][2 * half + e], owner, 4);
+      EACH(n, P::kFeatures / 8) {
+        load(y, shared_pointer<f32>(piece_at<P, kKeys>(values, k * 8 + owner * 2 + e, n * 8 + threadIdx.x % 4 * 2)));
+        EACH(i, 4) out[n][i] += own[i / 2] * y[i % 2];
+      }
+    }
+  }
+}
+
+// Makes logits of the products. With `kPlain` that is only a positive factor, which is left for later.
+template <class P>
+__forceinline__ void make_logits(const P& p, S batch, const QueryRow (&rows)[2], int first_key, f32 (&scores)[P::kTileKeys / 8][4]) {
+  if constexpr (!P::kPlain) {
+    EACH(n, P::kTileKeys / 8) EACH(half, 2) {
+      const int key = first_key + n * 8 + threadIdx.x % 4 * 2;
+      f32 biases[2];
+      if constexpr (P::kMaskInPairs) load(biases, p.mask.at(batch, rows[half].head, rows[half].query) + min(key, p.keys - 2));
+      else EACH(e, 2) biases[e] = bias_of(p, batch, rows[half], min(key + e, p.keys - 1));
+      EACH(e, 2) scores[n][2 * half + e] = logit_of(p, scores[n][2 * half + e], biases[e]);
+    }
+  }
+}
+
+// Attention with a running softmax, so the scores never reach memory. A block takes 64 or 128 rows of one key
+// head, 16 to a warp, and walks the keys that they see a tile at a time, fetching the next meanwhile.
 // With `kSplit`, the block takes one of several parts of those keys, and leaves its sums to `join_parts`.
 // `p` holds the sizes and strides, which are constants after inlining wherever the kernel has them built in.
 // In a fragment, a thread has rows `group` and `group + 8`, and columns `pair` and `pair + 1`.
 template <class P> __forceinline__ void attend(const P p, S batch, int key_head, int first_row, int part) {
   typedef typename P::Tile T;
   constexpr bool kHalves = sizeof(T) == 2;
-  constexpr int D = P::kFeatures, kKeys = P::kTileKeys, kPiece = 16 / sizeof(T), kPieces = kKeys * D / kPiece;
-  constexpr int kPitch = D + kPiece;  // the padding spreads rows over the memory banks
-  __shared__ alignas(16) T keys[kKeys][kPitch], values[kKeys][kPitch];
-  const int lane = threadIdx.x % 32, group = lane / 4, pair = lane % 4 * 2;
-  const int top = first_row + threadIdx.x / 32 * 16;
+  constexpr int D = P::kFeatures, kKeys = P::kTileKeys;
+  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, group = lane / 4, pair = lane % 4 * 2;
+  const int top = first_row + warp * 16, row_count = p.queries * P::kGroup;
   const QueryRow rows[2] = {query_row(p, batch, key_head, top + group), query_row(p, batch, key_head, top + group + 8)};
   const f32 lowest = minus_infinity();
+  const ui32 queries = first_tile(), tiles = queries + P::kQueryBytes;
+  if constexpr (kHalves) {
+    fetch_tile<P, P::kRows>(queries, row_count - first_row, [&](int row) {
+      return p.query.at(batch, key_head * P::kGroup + (first_row + row) % P::kGroup, (first_row + row) / P::kGroup);
+    });
+  }
 
-  int key_begin = 0, key_end = P::kCausal ? min(p.keys, (first_row + 63) / P::kGroup + 1) : p.keys;
+  // What any row of the block sees, what any of these four warps does, and what every row of this warp does.
+  const auto up_to = [&](int row) { return KeyRange{0, P::kCausal ? min(p.keys, min(row, row_count - 1) / P::kGroup + 1) : p.keys}; };
+  KeyRange all = up_to(first_row + P::kRows - 1), ours = up_to(top | 63), common = up_to(top);
   if constexpr (P::kCached) {
-    key_begin = across_group<128>(min(rows[0].begin, rows[1].begin), [](int a, int b) { return min(a, b); });
-    key_end = across_group<128>(max(rows[0].end, rows[1].end), [](int a, int b) { return max(a, b); });
+    __shared__ KeyRange seen[P::kRows / 16];
+    common = {__reduce_max_sync(~0u, max(rows[0].begin, rows[1].begin)), __reduce_min_sync(~0u, min(rows[0].end, rows[1].end))};
+    ours = {__reduce_min_sync(~0u, min(rows[0].begin, rows[1].begin)), __reduce_max_sync(~0u, max(rows[0].end, rows[1].end))};
+    if (lane == 0) seen[warp] = ours;
+    __syncthreads();
+    all = ours;
+    EACH(other, P::kRows / 16) {
+      all = {min(all.begin, seen[other].begin), max(all.end, seen[other].end)};
+      if (other / 4 == warp / 4) ours = {min(ours.begin, seen[other].begin), max(ours.end, seen[other].end)};
+    }
   }
   if constexpr (P::kSplit) {
-    const int share = (max(key_end - key_begin, 0) + p.parts * kKeys - 1) / (p.parts * kKeys) * kKeys;
-    key_begin += part * share;
-    key_end = min(key_end, key_begin + share);
+    const int share = (max(all.end - all.begin, 0) + p.parts * kKeys - 1) / (p.parts * kKeys) * kKeys;
+    all.begin += part * share;
+    all.end = min(all.end, all.begin + share);
   }
+  if ((top & ~63) >= row_count) ours.end = 0;
 
-  ui32 q[D / 16][4];
-  if constexpr (kHalves) {
-    EACH(k, D / 16) EACH(i, 4)
-      q[k][i] = *(const ui32*)(p.query.at(batch, rows[i % 2].head, rows[i % 2].query) + k * 16 + i / 2 * 8 + pair);
-  }
+  const auto fetch = [&](int first_key, ui32 to) {
+    if (first_key < all.end) {
+      fetch_tile<P, kKeys>(to, all.end - first_key, [&](int row) { return cache_row(p, p.key, batch, key_head, first_key + row); });
+      fetch_tile<P, kKeys>(to + P::kTileBytes, all.end - first_key, [&](int row) { return cache_row(p, p.value, batch, key_head, first_key + row); });
+    }
+    end_copies();
+  };
+  const f32 unit = P::kPlain ? p.scale : 1, to_power = unit * 1.44269504f;
   f32 out[D / 8][4] = {}, highest[2] = {lowest, lowest}, total[2] = {};
-  for (int first_key = key_begin; first_key < key_end; first_key += kKeys) {
-    __syncthreads();
-    EACH(step, (kPieces + 127) / 128) {
-      const int piece = step * 128 + threadIdx.x, row = piece / (D / kPiece), column = piece % (D / kPiece) * kPiece;
-      if (kPieces % 128 != 0 && piece >= kPieces) continue;
-      const bool inside = first_key + row < key_end;
-      load_piece(&keys[row][column], inside ? cache_row(p, p.key, batch, key_head, first_key + row) + column : nullptr);
-      load_piece(&values[row][column], inside ? cache_row(p, p.value, batch, key_head, first_key + row) + column : nullptr);
-    }
-    __syncthreads();
-    if (top >= p.queries * P::kGroup) continue;
+  fetch(all.begin, tiles);
+  _Pragma("unroll 1") for (int first_key = all.begin, stage = 0; first_key < all.end; first_key += kKeys, stage ^= 1) {
+    await_copies<0>();
+    fetch(first_key + kKeys, tiles + (stage ^ 1) * 2 * P::kTileBytes);
+    if (P::kRows > 64 && (first_key >= ours.end || first_key + kKeys <= ours.begin)) continue;
+    if (!kHalves && top >= row_count) continue;
 
-    f32 scores[kKeys / 8][4] = {}, tile_highest[2] = {highest[0], highest[1]};
-    if constexpr (kHalves) {
-      EACH(n, kKeys / 8) EACH(k, D / 16) {
-        const T* at = &keys[n * 8 + group][k * 16 + pair];
-        multiply_tile<P>(scores[n], q[k], *(const ui32*)at, *(const ui32*)(at + 8));
-      }
-    } else {
-      _Pragma("unroll 2") for (int d = 0; d < D; d += 4) {
-        f32 x[2][4], y[4];
-        EACH(half, 2) load(x[half], p.query.at(batch, rows[half].head, rows[half].query) + d);
-        EACH(n, kKeys / 8) EACH(e, 2) {
-          load(y, &keys[n * 8 + pair + e][d]);
-          EACH(half, 2) EACH(i, 4) scores[n][2 * half + e] += x[half][i] * y[i];
-        }
+    const ui32 keys = tiles + stage * 2 * P::kTileBytes;
+    f32 scores[kKeys / 8][4] = {};
+    score_tile(p, batch, rows, queries, keys, scores);
+    make_logits(p, batch, rows, first_key, scores);
+    if (first_key < common.begin || first_key + kKeys > common.end) {
+      EACH(n, kKeys / 8) EACH(e, 4) {
+        const int key = first_key + n * 8 + pair + e % 2;
+        if ((P::kCached && key < rows[e / 2].begin) || key >= rows[e / 2].end) scores[n][e] = lowest;
       }
     }
-    EACH(n, kKeys / 8) EACH(e, 4) {
-      const QueryRow& row = rows[e / 2];
-      const int key = first_key + n * 8 + pair + e % 2;
-      const bool may_end = P::kCached || P::kCausal || p.keys % kKeys != 0;
-      const bool is_outside = (P::kCached && key < row.begin) || (may_end && key >= row.end);
-      scores[n][e] = is_outside ? lowest : logit_of(p, scores[n][e], bias_of(p, batch, row, key));
-      tile_highest[e / 2] = fmaxf(tile_highest[e / 2], scores[n][e]);
-    }
+    f32 decay[2];
     EACH(half, 2) {
-      f32 next = tile_highest[half];
+      f32 next = highest[half];
+      EACH(n, kKeys / 8) next = fmaxf(next, fmaxf(scores[n][2 * half], scores[n][2 * half + 1]));
       EACH(step, 2) next = fmaxf(next, __shfl_xor_sync(~0u, next, 1 << step));
-      const f32 base = next == lowest ? 0 : next, decay = __expf(highest[half] - base);
+      const f32 base = next == lowest ? 0 : next;
+      decay[half] = quick_exp2((highest[half] - base) * to_power);
       highest[half] = next;
-      total[half] *= decay;
-      EACH(n, D / 8) EACH(e, 2) out[n][2 * half + e] *= decay;
-      EACH(n, kKeys / 8) EACH(e, 2) total[half] += scores[n][2 * half + e] = __expf(scores[n][2 * half + e] - base);
+      total[half] *= decay[half];
+      EACH(n, kKeys / 8) EACH(e, 2) total[half] += scores[n][2 * half + e] = quick_exp2((scores[n][2 * half + e] - base) * to_power);
     }
-    if constexpr (kHalves) {
-      EACH(k, kKeys / 16) {
-        ui32 weights[4];
-        EACH(i, 4) {
-          const f32* from = &scores[2 * k + i / 2][i % 2 * 2];
-          weights[i] = pack_pair<P>(from[0], from[1]);
-        }
-        EACH(n, D / 8) {
-          ui32 b0, b1;
-          asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0,%1}, [%2];" : "=r"(b0), "=r"(b1)
-                       : "r"((ui32)__cvta_generic_to_shared(&values[k * 16 + lane % 16][n * 8])) : "memory");
-          multiply_tile<P>(out[n], weights, b0, b1);
-        }
-      }
-    } else {
-      EACH(k, kKeys / 8) _Pragma("unroll 1") for (int owner = 0; owner < 4; ++owner) EACH(e, 2) {
-        f32 weights[2], y[2];
-        EACH(half, 2) weights[half] = __shfl_sync(~0u, scores[k][2 * half + e], owner, 4);
-        EACH(n, D / 8) {
-          load(y, &values[k * 8 + owner * 2 + e][n * 8 + pair]);
-          EACH(i, 4) out[n][i] += weights[i / 2] * y[i % 2];
-        }
-      }
-    }
+    // After the first few tiles, the highest logit seldom moves.
+    if (__any_sync(~0u, decay[0] != 1 || decay[1] != 1)) EACH(n, D / 8) EACH(e, 4) out[n][e] *= decay[e / 2];
+    add_values<P>(scores, keys + P::kTileBytes, out);
   }
+  await_copies<0>();
 
   EACH(half, 2) EACH(step, 2) total[half] += __shfl_xor_sync(~0u, total[half], 1 << step);
   EACH(half, 2) {
     const QueryRow& row = rows[half];
     if (!row.exists) continue;
-    const f32 base = highest[half] == lowest ? 0 : highest[half];
+    const f32 base = highest[half] == lowest ? 0 : highest[half] * unit;
     f32 sums[D / 8][2], spoilt = 0;  // `spoilt` turns NaN when a sum is not finite
     EACH(n, D / 8) EACH(e, 2) spoilt += 0 * (sums[n][e] = out[n][2 * half + e]);
     const bool is_nan = total[half] != total[half], weightless = P::kZeroNanRows && is_nan;
     if (weightless || ((P::kMasked || P::kCausal || P::kCached) && spoilt != 0 && !is_nan)) {
       EACH(n, D / 8) EACH(e, 2) sums[n][e] = 0;
-      sum_visible_values(p, batch, key_head, row, key_begin, key_end, pair, base, weightless, sums);
+      sum_visible_values(p, batch, key_head, row, all.begin, all.end, pair, base, weightless, sums);
     }
     if constexpr (P::kSplit) {
       f32* to = p.partial.at(batch, row.head, row.query) + part * (D + 2);
       EACH(n, D / 8) store(to + n * 8 + pair, sums[n]);
-      if (pair == 0) to[D] = highest[half], to[D + 1] = total[half];
+      if (pair == 0) to[D] = highest[half] * unit, to[D + 1] = total[half];
     } else {
       const f32 factor = weightless ? 0 : normalizer(p, row.head, base, total[half]);
       EACH(n, D / 8) {
         const f32 scaled[2] = {sums[n][0] * factor, sums[n][1] * factor};
-        store(p.result.at(batch, row.head, row.query) + n * 8 + pair, scaled);
+        if constexpr (kHalves) store(shared_pointer<T>(piece_at<P, P::kRows>(queries, warp * 16 + half * 8 + group, n * 8 + pair)), scaled);
+        else store(p.result.at(batch, row.head, row.query) + n * 8 + pair, scaled);
+      }
+    }
+  }
+  // Halves have taken the queries' place, from where whole rows go to memory.
+  if constexpr (kHalves && !P::kSplit) {
+    __syncwarp();
+    EACH(step, (2 * D + 31) / 32) {
+      const int piece = step * 32 + lane, own = piece / (D / 8), column = piece % (D / 8) * 8, row = top + own;
+      if (own < 16 && row < row_count) {
+        *(uint4*)(p.result.at(batch, key_head * P::kGroup + row % P::kGroup, row / P::kGroup) + column) =
+            *shared_pointer<uint4>(piece_at<P, P::kRows>(queries, warp * 16 + own, column));
       }
     }
   }

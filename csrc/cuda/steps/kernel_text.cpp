@@ -32,8 +32,8 @@ std::string marked_offset(int64_t value) { return mark("S", value); }
 std::string marked_bytes(int64_t value) { return mark("i64", value); }
 std::string marked_capacity(int64_t value, int64_t bound) { return mark(str(bound), value); }
 
-KernelText::KernelText(int threads, std::string parameters, const std::string& marked_body)
-    : threads_(threads), parameters_(std::move(parameters)) {
+KernelText::KernelText(ThreadBlock block, std::string parameters, const std::string& marked_body)
+    : block_(block), parameters_(std::move(parameters)) {
   body_ = replace_marks(marked_body, [&](const std::string& inside) {
     const std::string label = inside.substr(0, inside.find(':'));
     (is_bound(label) ? capacities_ : sizes_).push_back(std::stoll(inside.substr(label.size() + 1)));
@@ -41,7 +41,7 @@ KernelText::KernelText(int threads, std::string parameters, const std::string& m
   });
 }
 
-std::string KernelText::key() const { return str(threads_, ' ', parameters_, '\n', body_); }
+std::string KernelText::key() const { return str(block_.threads, ' ', block_.shared_bytes, ' ', block_.resident, ' ', block_.cluster, ' ', parameters_, '\n', body_); }
 
 std::string KernelText::definition(const std::string& name, const std::vector<bool>& varies) const {
   std::string parameters = parameters_;
@@ -54,7 +54,7 @@ std::string KernelText::definition(const std::string& name, const std::vector<bo
     parameters += str(", i64 size", index);
     return str(label, "(size", index, ')');
   });
-  return str("extern \"C\" __global__ void __launch_bounds__(", threads_, ") ", name, '(', parameters,
+  return str("extern \"C\" __global__ void __launch_bounds__(", block_.threads, block_.resident ? str(", ", block_.resident) : "", ") ", block_.cluster ? str("__cluster_dims__(", block_.cluster, ") ") : "", name, '(', parameters,
              ") {\n", body, "}\n");
 }
 

@@ -16,20 +16,28 @@ std::string marked_bytes(int64_t value);
 // shapes it becomes `bound`, so the code must be right for anything from `value` to that.
 std::string marked_capacity(int64_t value, int64_t bound);
 
+struct ThreadBlock {
+  int threads = 256;
+  int shared_bytes = 0;  // of dynamic shared memory
+  int resident = 0;      // if set, registers are rationed so that this many fit on a multiprocessor
+  int cluster = 0;       // if set, so many neighbours run at once, and can reach each other's shared memory
+};
+
 class KernelText {
  public:
-  KernelText(int threads, std::string parameters, const std::string& marked_body);
+  KernelText(ThreadBlock block, std::string parameters, const std::string& marked_body);
 
   // Equal for two kernels that differ only in their marked sizes.
   std::string key() const;
   const std::vector<int64_t>& sizes() const { return sizes_; }
+  const ThreadBlock& block() const { return block_; }
 
   // The kernel's definition. The sizes for which `varies` is set follow the other parameters, as 64-bit
   // integers. An empty `varies` makes them all literals.
   std::string definition(const std::string& name, const std::vector<bool>& varies = {}) const;
 
  private:
-  int threads_;
+  ThreadBlock block_;
   std::string parameters_;
   std::string body_;  // with only the type or the bound left of each mark
   std::vector<int64_t> sizes_;

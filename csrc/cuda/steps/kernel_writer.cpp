@@ -143,10 +143,26 @@ void KernelWriter::store(const std::string& name, const View& view, const Space&
   }
 }
 
-void KernelWriter::begin_map(const Space& space) {
-  blocks = (space.count() / space.width + threads - 1) / threads;
-  line("const U i = (U(blockIdx.x) * ", threads, " + threadIdx.x) * ", space.width, ';');
-  line("if (i >= ", marked_count(space.count()), ") return;");
+void KernelWriter::begin_map(const Space& space, const std::optional<View>& source) {
+  const int64_t vectors = space.count() / space.width;
+  blocks = (vectors + threads - 1) / threads;
+  line("const U thread = U(blockIdx.x) * ", threads, " + threadIdx.x;");
+  line("if (thread >= ", marked_count(vectors), ") return;");
+  int64_t period = 1;
+  for (const Run& run : source ? runs_of(*source, space) : std::vector<Run>()) {
+    if (run.stride == 1 && period > space.width && period % space.width == 0) {
+      // A few neighbours fill whole sectors of the destination, and the next ones read on in the source.
+      const int64_t together = std::gcd<int64_t>(period / space.width, 4);
+      const std::string across = marked_count(period / space.width / together);
+      const std::string along = marked_count(run.extent);
+      line("const U bundle = thread / ", together, ", strip = bundle / ", along, ';');
+      line("const U i = (((strip / ", across, " * ", along, " + bundle % ", along, ") * ", across, " + strip % ",
+           across, ") * ", together, " + thread % ", together, ") * ", space.width, ';');
+      return;
+    }
+    period *= run.extent;
+  }
+  line("const U i = thread * ", space.width, ';');
 }
 
 void KernelWriter::begin_rows(int64_t rows, int group) {
@@ -160,14 +176,14 @@ void KernelWriter::begin_rows(int64_t rows, int group) {
 
 KernelText KernelWriter::text(size_t numbers) const {
   std::string parameters;
-  std::string lookups;
+  std::string lookups = "  await_earlier_kernels();\n";
   for (size_t i = 0; i < used_.size(); ++i) {
     const bool external = is_callers(schedule_.placement(used_[i]));
     parameters += str(i ? ", " : "", external ? "char* const* slot" : "char* p", i);
     if (external) lookups += str("  char* const p", i, " = *slot", i, ";\n");
   }
   for (size_t i = 0; i < numbers; ++i) parameters += str(", i64 n", i);
-  return {threads, parameters, lookups + body_};
+  return {{threads, shared_bytes, resident, cluster}, parameters, std::string(body_).insert(awaits_at_.value_or(0), lookups)};
 }
 
 }  // namespace mg::cuda

@@ -60,8 +60,15 @@ class KernelWriter {
   void load(const std::string& name, const View& view, const Space& space, const Shift& shift = {});
   void store(const std::string& name, const View& view, const Space& space, const Shift& shift = {});
 
-  // Gives each thread one vector of the space, as `i`.
-  void begin_map(const Space& space);
+  // A name that the kernel has not used yet.
+  std::string fresh_name() { return str('x', names_++); }
+  // The code so far touches only constants, so it may run before the kernels ahead of it have ended.
+  // Only the first call counts, and without one the kernel waits at its start.
+  void await_inputs() { awaits_at_ = awaits_at_.value_or(body_.size()); }
+
+  // Gives each thread one vector of the space, as `i`. If the data comes from a view whose innermost axis is
+  // another than the space's, neighbouring threads move along that axis too.
+  void begin_map(const Space& space, const std::optional<View>& source = {});
   // Gives each group of threads one of `rows`, as `row`, and each thread its `lane` within the group.
   void begin_rows(int64_t rows, int group);
 
@@ -71,11 +78,16 @@ class KernelWriter {
 
   int64_t blocks = 1;
   int threads = 256;
+  int shared_bytes = 0;
+  int resident = 0;
+  int cluster = 0;
 
  private:
   const Schedule& schedule_;
   std::vector<BlockId> used_;
   std::string body_;
+  std::optional<size_t> awaits_at_;
+  int names_ = 0;
 };
 
 }  // namespace mg::cuda

@@ -18,7 +18,8 @@ void iota(Planner& planner, const Node& node) {
 
 void concat(Planner& planner, const Node& node) {
   const auto axis = static_cast<size_t>(node.attrs.integer(Attr::Axis));
-  const std::optional<View> first = planner.leading_view(node.operands[0]);
+  std::optional<View> first;
+  for (size_t i = 0; !first && i < node.operands.size(); ++i) first = planner.leading_view(node.operands[i]);
   const bool follows = first && first->shape[axis] > 1;
   const View result = planner.place_result(
       node.result(), follows ? memory_order(*first) : row_major(planner.graph.rank(node.result())));

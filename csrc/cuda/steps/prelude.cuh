@@ -16,6 +16,13 @@ struct bf16 { ui16 bits; };
 
 template <class To, class From> To bits_as(From from) { To to; memcpy(&to, &from, sizeof(To)); return to; }
 
+// A kernel may be started while the one before it runs. It calls this before it touches anything but constants.
+inline void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
 // Between how an element is stored and how it is computed with.
 template <class T> T up(T x) { return x; }
 inline bool up(i1 x) { return x.bits != 0; }
@@ -30,17 +37,42 @@ template <> struct Down<bf16> {
   static bf16 from(f32 x) { bf16 y; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(y.bits) : "f"(x)); return y; }
 };
 template <class T, class C> T down(C x) { return Down<T>::from(x); }
+template <class T> constexpr bool kBrain = false;
+template <> constexpr bool kBrain<bf16> = true;
+template <class T> constexpr bool kHalf = kBrain<T>;
+template <> constexpr bool kHalf<f16> = true;
+template <class T> ui32 pack_pair(f32 low, f32 high) {
+  ui32 pair;
+  if constexpr (kBrain<T>) asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  else asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
 
 #define EACH(v, count) _Pragma("unroll") for (int v = 0; v < count; ++v)
 template <class T, int V> struct alignas(sizeof(T) * V < 16 ? sizeof(T) * V : 16) Pack { T items[V]; };
+template <int kBytes> struct Words { typedef Pack<ui32, kBytes / 4> type; };
+template <> struct Words<2> { typedef ui16 type; };
 template <int V, class C, class T> void load(C (&to)[V], const T* from) {
   const Pack<T, V> pack = *(const Pack<T, V>*)from;
   EACH(v, V) to[v] = up(pack.items[v]);
 }
+template <int V, class C, class T> void load_or_zero(C (&to)[V], const T* from, bool exists) {
+  typedef typename Words<sizeof(T) * V>::type Bits;
+  Bits bits{};
+  if (exists) bits = *(const Bits*)from;
+  const Pack<T, V> pack = bits_as<Pack<T, V>>(bits);
+  EACH(v, V) to[v] = up(pack.items[v]);
+}
 template <int V, class C, class T> void store(T* to, const C (&from)[V]) {
-  Pack<T, V> pack;
-  EACH(v, V) pack.items[v] = down<T>(from[v]);
-  *(Pack<T, V>*)to = pack;
+  if constexpr (kHalf<T> && V % 2 == 0) {
+    Pack<ui32, V / 2> pairs;
+    EACH(v, V / 2) pairs.items[v] = pack_pair<T>(from[2 * v], from[2 * v + 1]);
+    *(Pack<ui32, V / 2>*)to = pairs;
+  } else {
+    Pack<T, V> pack;
+    EACH(v, V) pack.items[v] = down<T>(from[v]);
+    *(Pack<T, V>*)to = pack;
+  }
 }
 
 // Integers compute in an unsigned type, so that overflow wraps.
@@ -77,6 +109,20 @@ UNARY(signbit, bool(signbit(x)))
 UNARY(sigmoid, T(1) / (T(1) + exp(-x)))
 UNARY(gelu, T(0.5) * x * (T(1) + erf(x * T(0.70710678118654752))))
 UNARY(gelu_tanh, T(0.5) * x * (T(1) + tanh(T(0.79788456080286536) * (x + T(0.044715) * x * x * x))))
+
+// For results that are rounded to half precision, whose error is far above that of these forms.
+inline f32 quick_exp2(f32 x) { f32 y; asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x)); return y; }
+inline f32 half_sigmoid(f32 x) { return __fdividef(1, 1 + quick_exp2(x * -1.44269504f)); }
+inline f32 half_maximum(f32 x, f32 y) { f32 z; asm("max.NaN.f32 %0, %1, %2;" : "=f"(z) : "f"(x), "f"(y)); return z; }
+inline f32 half_minimum(f32 x, f32 y) { f32 z; asm("min.NaN.f32 %0, %1, %2;" : "=f"(z) : "f"(x), "f"(y)); return z; }
+inline f32 half_gelu_tanh(f32 x) { return x * half_sigmoid(x * (1.59576912f + 0.0713548163f * x * x)); }
+inline f32 half_gelu(f32 x) {
+  // A fit of the logarithm of the normal distribution's tail, which is within 7e-5 of the tail out to 6.
+  const f32 a = fabsf(x), high = ((-1.5092484e-6f * a + 5.5713606e-5f) * a - 8.8980424e-4f) * a + 8.3722246e-3f;
+  const f32 tail = quick_exp2((((high * a - 0.053734614f) * a - 0.45864008f) * a - 1.1511969f) * a - 1);
+  return x * (x < 0 ? tail : 1 - tail);
+}
+
 #define LIBM(name) UNARY(name, name(x))
 LIBM(floor) LIBM(ceil) LIBM(rint) LIBM(sqrt) LIBM(exp) LIBM(log) LIBM(log2) LIBM(log10) LIBM(erf)
 LIBM(sin) LIBM(cos) LIBM(tan) LIBM(asin) LIBM(acos) LIBM(atan)
@@ -126,9 +172,9 @@ template <class T> T shuffle_xor(T value, int mask) {
   memcpy(&value, words, sizeof(T));
   return value;
 }
-// Combines over a group of 1 thread, a warp or a whole block, all of which get the result.
+// Combines over a group that is a power of two within a warp, or a whole block, all of which get the result.
 template <int kThreads, class T, class Combine> T across_group(T value, Combine combine) {
-  if constexpr (kThreads >= 32) { EACH(step, 5) value = combine(value, shuffle_xor(value, 1 << step)); }
+  EACH(step, 5) if (1 << step < kThreads) value = combine(value, shuffle_xor(value, 1 << step));
   if constexpr (kThreads > 32) {
     __shared__ T partial[kThreads / 32];
     __syncthreads();

@@ -1,43 +1,18 @@
-// Matrix products and convolutions, as calls of cuBLASLt and cuDNN with what follows them folded in.
+// Linear layers and matrix products.
+#include "cuda/steps/products.h"
+
 #include <algorithm>
 
-#include "cuda/planner.h"
 #include "memory/views.h"
 
 namespace mg::cuda {
 namespace {
 
-// Takes along a residual addition and a ReLU, and moves `result` on to the last node taken.
-Epilogue absorb_followers(Planner& planner, ValueId& result, const Ints& order) {
-  const Graph& graph = planner.graph;
-  const auto follower = [&](Op op) -> std::optional<std::pair<const Node*, ValueId>> {
-    const Node* user = planner.only_user(result);
-    if (!user || user->op != op || graph.type(user->result()) != graph.type(result)) return std::nullopt;
-    return std::pair(user, user->operands[user->operands[0] == result ? 1 : 0]);
-  };
-  Epilogue epilogue;
-  if (const auto sum = follower(Op::Add); sum && planner.has_view(sum->second)) {
-    const View other = planner.view(sum->second);
-    if (graph.type(sum->second) == graph.type(result) && other.is_dense(order)) {
-      epilogue.residual = planner.for_library(other, order);
-      result = sum->first->result();
-    }
-  }
-  if (const auto bound = follower(Op::Maximum);
-      bound && graph.scalar(bound->second) == 0.0 && graph.dtype(result) != DType::Float64) {
-    epilogue.relu = true;
-    result = bound->first->result();
-  }
-  return epilogue;
-}
+// The fast kernels of both kinds want rows of halves that are a multiple of this long.
+constexpr int64_t kAlignedRow = 8;
 
-// Gives the node's result, and that of every follower up to `last`, the memory that the library writes.
-View place_product(Planner& planner, const Node& node, ValueId last, const Ints& order) {
-  const View result = planner.scratch(planner.graph.dtype(last), planner.graph.shape(last), order);
-  for (ValueId value = node.result();; value = planner.only_user(value)->result()) {
-    planner.set_view(value, result);
-    if (value == last) return result;
-  }
+bool is_misaligned(DType dtype, int64_t columns) {
+  return is_half(dtype) && columns % kAlignedRow != 0 && columns > kAlignedRow * kAlignedRow;
 }
 
 // As [batch, rows, columns] in a layout that cuBLASLt reads.
@@ -59,19 +34,15 @@ View as_matrices(Planner& planner, const View& view, const Shape& shape) {
   return *dense.reshaped(shape);
 }
 
-// rows[..., K] times weight[K, N], into a dense result.
+// rows[..., K] times the transpose of weight[N, K], into a dense result.
 void multiply_rows(Planner& planner, const View& rows, const View& weight, const View& result,
                    Epilogue epilogue) {
-  const int64_t inner = weight.shape[0];
-  const Shape product{1, rows.count() / inner, weight.shape[1]};
+  const int64_t inner = weight.shape[1];
+  const Shape product{1, rows.count() / inner, weight.shape[0]};
   planner.add(MatmulCall{as_matrices(planner, rows, {1, product[1], inner}),
-                         as_matrices(planner, weight, {1, inner, product[2]}), *result.reshaped(product),
-                         std::move(epilogue)});
-}
-
-std::optional<View> bias_of(Planner& planner, const Node& node) {
-  if (node.operands.size() < 3) return std::nullopt;
-  return planner.for_library(planner.view(node.operands[2]), {0});
+                         as_matrices(planner, weight.transposed({1, 0}), {1, inner, product[2]}), *result.reshaped(product),
+                         std::move(epilogue)},
+              "matmul");
 }
 
 // Projections of one input, such as queries, keys and values, become one product whose columns they share.
@@ -107,7 +78,7 @@ bool merge_siblings(Planner& planner, const Node& node) {
   Epilogue epilogue;
   if (!biases.empty()) epilogue.bias = planner.weight(biases, {shape[last_axis]});
   const View result = planner.scratch(x.dtype, shape, row_major(shape.size()));
-  multiply_rows(planner, x, weight.transposed({1, 0}), result, epilogue);
+  multiply_rows(planner, x, weight, result, epilogue);
   int64_t start = 0;
   for (const Node* sibling : siblings) {
     planner.set_view(sibling->result(), result.sliced(last_axis, start, width_of(sibling)));
@@ -116,35 +87,46 @@ bool merge_siblings(Planner& planner, const Node& node) {
   return true;
 }
 
-// A one-dimensional image is one row high.
-View as_image(const View& view) { return view.rank() == 4 ? view : view.with_unit_axis(2); }
-
-Ints per_image_axis(const int64_t* values, size_t count, int64_t filler) {
-  return count == 2 ? Ints{values[0], values[1]} : Ints{filler, values[0]};
-}
-
-View filter_of(Planner& planner, ValueId value) {
-  const TensorData* constant = planner.graph.constant(value);
-  if (!constant) return as_image(planner.view(value));
-  const TensorData packed =
-      transposed(constant->rank() == 4 ? *constant : with_unit_axis(*constant, 2), channels_last(4));
-  return planner.weight({packed}, packed.shape).transposed({0, 3, 1, 2});
-}
-
-// Channels last, and grown with zeros to the given shape.
-View padded_image(Planner& planner, const View& image, const Shape& shape, const Ints& before) {
-  if (shape == image.shape) return planner.for_library(image, channels_last(4));
-  const View padded = planner.scratch(image.dtype, shape, channels_last(4));
-  write_padded(planner, image, std::nullopt, before, padded);
-  return padded;
-}
-
-View zero_vector(Planner& planner, DType dtype, int64_t length) {
-  return planner.weight({TensorData::dense(allocate_host_zeroed(length * itemsize(dtype)), dtype, {length})},
-                        {length});
+// As [N, K].
+View weight_of(Planner& planner, const Node& node) {
+  const ValueId weight = node.operands[1];
+  if (node.attrs.flag(Attr::Transposed)) return planner.view(weight);
+  const Shape shape = planner.graph.shape(weight);
+  if (planner.graph.constant(weight) && is_misaligned(planner.graph.dtype(weight), shape[1]))
+    return arranged(planner, weight, shape, {1, 0});
+  return planner.view(weight).transposed({1, 0});
 }
 
 }  // namespace
+
+std::optional<View> bias_of(Planner& planner, const Node& node) {
+  const ValueId bias = node.operand("bias");
+  if (bias == kNoValue) return std::nullopt;
+  return planner.for_library(planner.view(bias), {0});
+}
+
+View arranged(Planner& planner, ValueId value, const Shape& shape, const Ints& axes) {
+  const TensorData* constant = planner.graph.constant(value);
+  if (const std::optional<TensorData> split = constant ? reshaped_view(*constant, shape) : std::nullopt)
+    return planner.weight({transposed(*split, axes)}, permuted(shape, axes));
+  const View given = planner.view(value);
+  std::optional<View> split = given.reshaped(shape);
+  if (!split) split = planner.dense(given, row_major(given.rank())).reshaped(shape);
+  return planner.dense(split->transposed(axes), row_major(axes.size()));
+}
+
+void multiply_by_library(Planner& planner, const View& rows, const View& weight, const std::optional<View>& bias,
+                         const Followers& followers) {
+  const Ints& order = followers.order();
+  if (followers.suit_library()) {
+    Epilogue epilogue = followers.as_epilogue();
+    epilogue.bias = bias;
+    return multiply_rows(planner, rows, weight, followers.result().transposed(order), epilogue);
+  }
+  const View result = planner.scratch(weight.dtype, followers.layout().shape, order);
+  multiply_rows(planner, rows, weight, result.transposed(order), {.bias = bias});
+  followers.apply_to(result);
+}
 
 void plan_matmul(Planner& planner, const Node& node) {
   const Shape shape = planner.graph.shape(node.result());
@@ -158,68 +140,26 @@ void plan_matmul(Planner& planner, const Node& node) {
   };
   const View a = matrices(node.operands[0]);
   const View b = matrices(node.operands[1]);
-  const View result = place_product(planner, node, node.result(), row_major(rank));
-  planner.add(MatmulCall{a, b, *result.reshaped({batch, a.shape[1], b.shape[2]}), {}});
+  const View result = planner.scratch(a.dtype, shape, row_major(rank));
+  planner.set_view(node.result(), result);
+  planner.add(MatmulCall{a, b, *result.reshaped({batch, a.shape[1], b.shape[2]}), {}}, "matmul");
 }
 
 void plan_linear(Planner& planner, const Node& node) {
   if (merge_siblings(planner, node)) return;
-  const View x = planner.view(node.operands[0]);
-  View weight = planner.view(node.operands[1]);
-  if (node.attrs.flag(Attr::Transposed)) weight = weight.transposed({1, 0});
+  View x = planner.view(node.operands[0]);
   const Ints order = row_major(x.rank());
-  ValueId last = node.result();
-  Epilogue epilogue = absorb_followers(planner, last, order);
-  epilogue.bias = bias_of(planner, node);
-  multiply_rows(planner, x, weight, place_product(planner, node, last, order), epilogue);
-}
-
-bool suits_cudnn(const Graph& graph, const Node& node) {
-  return graph.rank(node.result()) < 5 && node.attrs.integer(Attr::Groups) == 1 &&
-         graph.dtype(node.result()) != DType::Float64;
-}
-
-void plan_convolution(Planner& planner, const Node& node) {
-  const Graph& graph = planner.graph;
-  const DType dtype = graph.dtype(node.result());
-  const size_t spatial = graph.rank(node.result()) - 2;
-  const bool fits = element_count(graph.shape(node.result())) <= INT32_MAX &&
-                    element_count(graph.shape(node.operands[0])) <= INT32_MAX / 4;
-  if (!suits_cudnn(graph, node) || !fits) return plan_direct_convolution(planner, node);
-  const View x = as_image(planner.view(node.operands[0]));
-  const View weight = filter_of(planner, node.operands[1]);
-  const Ints strides = per_image_axis(node.attrs.ints(Attr::Strides).data(), spatial, 1);
-  const Ints dilations = per_image_axis(node.attrs.ints(Attr::Dilations).data(), spatial, 1);
-  Ints before = per_image_axis(node.attrs.ints(Attr::Pads).data(), spatial, 0);
-  const Ints after = per_image_axis(node.attrs.ints(Attr::Pads).data() + spatial, spatial, 0);
-
-  const Ints order = channels_last(spatial + 2);
-  ValueId last = node.result();
-  Epilogue epilogue = absorb_followers(planner, last, order);
-  epilogue.bias = bias_of(planner, node);
-  const View result = as_image(place_product(planner, node, last, order));
-
-  const Ints none{0, 0};
-  if (weight.shape[2] * weight.shape[3] == 1 && strides == Ints{1, 1} && before == none && after == none) {
-    const View matrix = weight.without_axis(3).without_axis(2).transposed({1, 0});
-    return multiply_rows(planner, x.transposed(channels_last(4)), matrix, result.transposed(channels_last(4)),
-                         epilogue);
-  }
-
-  // Tensor cores want channels in fours at least, and cuDNN pads both sides alike.
-  Shape image = x.shape;
-  Shape filter = weight.shape;
-  image[1] = filter[1] = (x.shape[1] + 3) / 4 * 4;
-  Ints offsets(4, 0);
-  for (size_t i = 0; i < 2; ++i) {
-    if (before[i] == after[i] && before[i] <= (filter[2 + i] - 1) * dilations[i]) continue;
-    image[2 + i] += before[i] + after[i];
-    offsets[2 + i] = std::exchange(before[i], 0);
-  }
-  if (!epilogue.bias) epilogue.bias = zero_vector(planner, dtype, filter[0]);
-  planner.add(ConvolutionCall{padded_image(planner, x, image, offsets),
-                              padded_image(planner, weight, filter, Ints(4, 0)), result, strides, dilations,
-                              before, epilogue});
+  const Shape matrix{x.count() / x.shape.back(), x.shape.back()};
+  if (!x.reshaped(matrix)) x = planner.dense(x, order);
+  const View weight = weight_of(planner, node);
+  const TiledProduct product{.x = *x.reshaped(matrix), .weight = weight, .columns = weight.shape[0], .bias = bias_of(planner, node)};
+  const Followers followers(planner, node, order);
+  // cuBLASLt is at least as fast, unless it needs another kernel to finish.
+  Planner::Routes routes;
+  if (can_tile(product) && (!followers.suit_library() || is_misaligned(x.dtype, product.columns)))
+    routes.emplace_back([&] { multiply_in_tiles(planner, product, followers, "linear"); });
+  routes.emplace_back([&] { multiply_by_library(planner, x, weight, product.bias, followers); });
+  planner.choose("linear", routes);
 }
 
 }  // namespace mg::cuda

@@ -3,7 +3,7 @@
 #include <bit>
 #include <cmath>
 
-#include "cuda/planner.h"
+#include "cuda/steps/followers.h"
 
 namespace mg::cuda {
 namespace {
@@ -50,6 +50,76 @@ std::string combiner_of(Op op) {
   return str("[](auto a, auto b) { return ", name, "(a, b); }");
 }
 
+// For rows that lie side by side in memory, as a channels-last image's do when it is pooled. A block takes a few
+// vectors of neighbouring rows, and its other threads share out their length. So may several blocks.
+void reduce_columns(Planner& planner, const Node& node, int64_t inner) {
+  constexpr int64_t kThreads = 256, kBlocksToFill = 256, kFewestSteps = 16;
+  const ValueId x = node.operands[0];
+  const DType dtype = planner.graph.dtype(x);
+  Rows rows(planner.graph.shape(x), axes_of(node));
+  Ints& order = rows.space.order;
+  auto* const place = std::find(order.begin(), order.end(), inner);
+  std::rotate(place, place + 1, order.end());
+  const int64_t columns = rows.space.shape[inner];
+  const int64_t width = rows.space.width = Space::width_for(columns, dtype);
+  const auto lanes = std::min<int64_t>(16, static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(columns / width))));
+  const int64_t shares = kThreads / lanes;
+  const int64_t strips = (columns / width + lanes - 1) / lanes;
+  const int64_t blocks = rows.count / columns * strips;
+  const int64_t parts = std::clamp<int64_t>(std::min(kBlocksToFill / blocks, rows.length / (shares * kFewestSteps)), 1, 64);
+
+  const std::string type = computed_type(dtype);
+  const View result = planner.place_result(node.result(), row_major(planner.graph.rank(node.result())));
+  Shape totals = rows.space.shape;
+  for (const int64_t axis : axes_of(node)) totals[axis] = 1;
+  const Space space{totals, order, width};
+  const auto finish = [&](KernelWriter& kernel) {
+    if (node.op == Op::ReduceMean) kernel.line("EACH(v, ", width, ") total[v] /= ", marked_offset(rows.length), ';');
+    kernel.store("total", *result.reshaped(totals), space);
+  };
+  const auto begin = [&](KernelWriter& kernel) {
+    kernel.line("const auto combine = ", combiner_of(node.op), ';');
+    kernel.line(type, " total[", width, "]; EACH(v, ", width, ") total[v] = ", identity_of(node.op, dtype), ';');
+  };
+
+  KernelWriter kernel = planner.kernel();
+  kernel.blocks = blocks * parts;
+  const std::string length = marked_count(rows.length);
+  kernel.line("const U parts = ", marked_count(parts), ", part = blockIdx.x % parts, strips = ", marked_count(strips), ", columns = ", marked_count(columns), ';');
+  kernel.line("const U lanes = ", marked_count(lanes), ", shares = ", marked_count(shares), ';');
+  kernel.line("const U outer = blockIdx.x / parts / strips, share = threadIdx.x / lanes;");
+  kernel.line("const U column = (blockIdx.x / parts % strips * lanes + threadIdx.x % lanes) * ", width, ';');
+  begin(kernel);
+  kernel.line("if (column < columns) _Pragma(\"unroll 4\") for (U j = part * shares + share; j < ", length, "; j += parts * shares) {");
+  kernel.line("const U i = (outer * ", length, " + j) * columns + column;");
+  const std::string item = planner.compute(kernel, x, rows.space);
+  kernel.line("EACH(v, ", width, ") total[v] = combine(total[v], ", item, "[v]);");
+  kernel.line('}');
+  kernel.line("__shared__ ", type, " others[", width, "][", kThreads, "];");
+  kernel.line("for (U half = shares / 2; half > 0; half /= 2) {");
+  kernel.line("if (share >= half && share < 2 * half) EACH(v, ", width, ") others[v][threadIdx.x] = total[v];");
+  kernel.line("__syncthreads();");
+  kernel.line("if (share < half) EACH(v, ", width, ") total[v] = combine(total[v], others[v][threadIdx.x + half * lanes]); }");
+  kernel.line("if (share > 0 || column >= columns) return;");
+  kernel.line("const U i = outer * columns + column;");
+  if (parts == 1) {
+    finish(kernel);
+    return planner.launch(kernel, "reduce");
+  }
+  const View partial = planner.scratch(is_half(dtype) ? DType::Float32 : dtype, {parts, rows.count}, {0, 1});
+  kernel.line("store(", kernel.pointer(partial), " + part * ", marked_count(rows.count), " + i, total);");
+  planner.launch(kernel, "reduce");
+
+  KernelWriter joining = planner.kernel();
+  joining.begin_map(space);
+  begin(joining);
+  joining.line("_Pragma(\"unroll 8\") for (U part = 0; part < ", marked_count(parts), "; ++part) {");
+  joining.line(type, " term[", width, "]; load(term, ", joining.pointer(partial), " + part * ", marked_count(rows.count), " + i);");
+  joining.line("EACH(v, ", width, ") total[v] = combine(total[v], term[v]); }");
+  finish(joining);
+  planner.launch(joining, "join");
+}
+
 void reduce(Planner& planner, const Node& node) {
   const ValueId x = node.operands[0];
   const DType dtype = planner.graph.dtype(x);
@@ -57,6 +127,12 @@ void reduce(Planner& planner, const Node& node) {
   Rows rows(planner.graph.shape(x), axes);
   // Where rows lie side by side in memory, a thread for each keeps the reads together.
   const std::optional<View> leading = planner.leading_view(x);
+  const bool finds_index = node.op == Op::ArgMin || node.op == Op::ArgMax;
+  if (leading && !finds_index && rows.length > 16) {
+    const int64_t inner = memory_order(*leading).back();
+    if (leading->shape[inner] >= 8 && std::find(axes.begin(), axes.end(), inner) == axes.end())
+      return reduce_columns(planner, node, inner);
+  }
   const bool across =
       leading && leading->stride(axes.back()) != 1 && rows.count >= 1024 && rows.length <= 4096;
   const int group = across || rows.length <= 16 ? 1
@@ -65,7 +141,6 @@ void reduce(Planner& planner, const Node& node) {
                                                 : 1024;
   if (group > 1) rows.space.width = Space::width_for(rows.length, dtype);
 
-  const bool finds_index = node.op == Op::ArgMin || node.op == Op::ArgMax;
   const std::string type = computed_type(dtype);
   KernelWriter kernel = planner.kernel();
   kernel.begin_rows(rows.count, group);
@@ -171,7 +246,9 @@ void plan_normalization(Planner& planner, const Node& node) {
   const Shape shape = planner.graph.shape(node.result());
   const DType dtype = planner.graph.dtype(node.result());
   Rows rows(shape, node.op == Op::Softmax ? axes_of(node) : Ints{static_cast<int64_t>(shape.size()) - 1});
-  const int group = rows.length <= 8 ? 1 : rows.length <= 1024 ? 32 : rows.length <= 8192 ? 256 : 1024;
+  int group = rows.length <= 8 ? 1 : rows.length <= 1024 ? 32 : rows.length <= 8192 ? 256 : 1024;
+  // A softmax keeps a whole warp, so that one kernel serves all the lengths that a sequence may have.
+  if (node.op != Op::Softmax && group == 32 && rows.length <= 256) group = rows.length <= 128 ? 8 : 16;
   int64_t& width = rows.space.width = Space::width_for(rows.length, dtype);
   // Narrower vectors, where that leaves no thread idle.
   if (width == 8 && rows.length % (group * 8) != 0 && rows.length % (group * 4) == 0) width = 4;
@@ -228,7 +305,12 @@ void plan_normalization(Planner& planner, const Node& node) {
     value += str(i == 0 ? " * w" : " + w", i, "[v]");
   }
   kernel.line("EACH(v, ", width, ") x[s][v] = ", value, ';');
-  kernel.store("x[s]", planner.place_result(node.result(), row_major(shape.size())), rows.space);
+  if (rows.space.order == row_major(shape.size())) {
+    kernel.line("const S places[] = {S(i)}; const auto* values = &x[s];");
+    Followers(planner, node, rows.space.order).write(kernel, 1, width);
+  } else {
+    kernel.store("x[s]", planner.place_result(node.result(), row_major(shape.size())), rows.space);
+  }
   kernel.line('}');
   planner.launch(kernel, "normalize");
 }

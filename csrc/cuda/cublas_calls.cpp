@@ -1,9 +1,10 @@
-#include "cuda/library_calls.h"
-
+// Matrix products through cuBLASLt.
+#include <array>
 #include <cstdlib>
 #include <numeric>
 
 #include "base/error.h"
+#include "cuda/library_calls.h"
 
 namespace mg::cuda {
 namespace {
@@ -30,19 +31,11 @@ class Descriptor {
   int (*destroy_)(Handle);
 };
 
-bool tf32_is_requested() {
-  const char* value = std::getenv("MPSGRAPH_CUDA_TF32");
-  return value && std::string_view(value) == "1";
+// The values of cudaDataType.
+int data_type(DType dtype) {
+  return dtype == DType::Float32 ? 0 : dtype == DType::Float64 ? 1 : dtype == DType::Float16 ? 2 : 14;
 }
 
-// The values of cudaDataType, and of cudnnDataType_t, which differs only for bfloat16.
-int data_type(DType dtype, int bfloat16) {
-  return dtype == DType::Float32 ? 0 : dtype == DType::Float64 ? 1 : dtype == DType::Float16 ? 2 : bfloat16;
-}
-
-namespace lt {
-
-constexpr int kBFloat16 = 14;
 constexpr int kCompute32 = 68, kCompute64 = 70, kComputeTf32 = 77;
 constexpr int kBatchCount = 5, kBatchStride = 6;
 constexpr int kTransposeA = 3, kTransposeB = 4, kEpilogue = 7, kBiasPointer = 8;
@@ -70,7 +63,7 @@ struct MatrixDescriptor {
     const size_t outer = 3 - inner;
     const int64_t leading = view.shape[outer] == 1 ? view.shape[inner] : view.stride(outer);
     const int64_t batch_stride = view.shape[0] == 1 ? 0 : view.stride(0);
-    check_cublas(cublas().cublasLtMatrixLayoutCreate(&layout.handle, data_type(view.dtype, kBFloat16),
+    check_cublas(cublas().cublasLtMatrixLayoutCreate(&layout.handle, data_type(view.dtype),
                                                      view.shape[inner], view.shape[outer], leading),
                  "describe a matrix");
     set(cublas().cublasLtMatrixLayoutSetAttribute, layout, kBatchCount, static_cast<int32_t>(view.shape[0]));
@@ -80,29 +73,20 @@ struct MatrixDescriptor {
   }
 };
 
-}  // namespace lt
-
-namespace dnn {
-
-constexpr int kBFloat16 = 9, kFloat = 0, kChannelsLast = 1, kCrossCorrelation = 1;
-constexpr int kTensorCoreMath = 1, kExactMath = 3, kImplicitPrecomputedGemm = 1;
-constexpr int kRelu = 1, kIdentity = 5, kPropagateNan = 1;
-constexpr const char* kDescribe = "describe a convolution";
-
-Descriptor tensor(DType dtype, const Shape& shape) {
-  Descriptor result(cudnn().cudnnCreateTensorDescriptor, cudnn().cudnnDestroyTensorDescriptor);
-  check_cudnn(cudnn().cudnnSetTensor4dDescriptor(result.handle, kChannelsLast, data_type(dtype, kBFloat16),
-                                                 shape[0], shape[1], shape[2], shape[3]),
-              kDescribe);
-  return result;
-}
-
-}  // namespace dnn
-
 }  // namespace
 
-void enqueue(const MatmulCall& call, const LaunchSite& site) {
-  using namespace lt;
+bool tf32_is_requested() {
+  const char* value = std::getenv("MPSGRAPH_CUDA_TF32");
+  return value && std::string_view(value) == "1";
+}
+
+std::string signature(const MatmulCall& call) {
+  return str("matmul ", call.a.dtype, call.a.shape, call.a.strides, call.b.shape, call.b.strides,
+             call.result.strides, call.epilogue.bias.has_value(), call.epilogue.residual.has_value(),
+             call.epilogue.relu, tf32_is_requested());
+}
+
+bool enqueue(const MatmulCall& call, int algorithm, const LaunchSite& site) {
   const Cublas& api = cublas();
   const Epilogue& epilogue = call.epilogue;
   const bool wide = call.result.dtype == DType::Float64;
@@ -133,16 +117,18 @@ void enqueue(const MatmulCall& call, const LaunchSite& site) {
   for (const MatrixDescriptor* matrix : {&first, &second, &third, &fourth}) {
     set(api.cublasLtMatmulPreferenceSetAttribute, preference, attribute++, matrix->alignment);
   }
-  MatmulHeuristic choice{};
+  std::array<MatmulHeuristic, kMostAlgorithms> choices{};
   int found = 0;
   Handle handle = site.context.cublas_handle();
   check_cublas(api.cublasLtMatmulAlgoGetHeuristic(
                    handle, operation.handle, first.layout.handle, second.layout.handle, third.layout.handle,
-                   fourth.layout.handle, preference.handle, 1, &choice, &found),
+                   fourth.layout.handle, preference.handle, kMostAlgorithms, choices.data(), &found),
                "choose a matrix product");
   if (found == 0)
     fail(ErrorKind::Unsupported, "cuda: cuBLASLt cannot multiply ", call.a.dtype, call.a.shape, " by ",
          call.b.shape);
+  if (algorithm >= found) return false;
+  const MatmulHeuristic& choice = choices[algorithm];
 
   const double doubles[] = {1, epilogue.residual ? 1.0 : 0.0};
   const float floats[] = {1, static_cast<float>(doubles[1])};
@@ -153,51 +139,7 @@ void enqueue(const MatmulCall& call, const LaunchSite& site) {
                                   site.workspace(static_cast<int64_t>(choice.workspace_size)),
                                   choice.workspace_size, site.stream),
                "multiply matrices");
-}
-
-void enqueue(const ConvolutionCall& call, const LaunchSite& site) {
-  using namespace dnn;
-  const Cudnn& api = cudnn();
-  const DType dtype = call.x.dtype;
-  const Descriptor x = tensor(dtype, call.x.shape);
-  const Descriptor result = tensor(dtype, call.result.shape);
-  const Descriptor bias = tensor(dtype, {1, call.result.shape[1], 1, 1});
-  const Descriptor filter(api.cudnnCreateFilterDescriptor, api.cudnnDestroyFilterDescriptor);
-  const Shape& taps = call.weight.shape;
-  check_cudnn(api.cudnnSetFilter4dDescriptor(filter.handle, data_type(dtype, kBFloat16), kChannelsLast,
-                                             taps[0], taps[1], taps[2], taps[3]),
-              kDescribe);
-  const Descriptor window(api.cudnnCreateConvolutionDescriptor, api.cudnnDestroyConvolutionDescriptor);
-  check_cudnn(api.cudnnSetConvolution2dDescriptor(window.handle, call.pads[0], call.pads[1], call.strides[0],
-                                                  call.strides[1], call.dilations[0], call.dilations[1],
-                                                  kCrossCorrelation, kFloat),
-              kDescribe);
-  check_cudnn(
-      api.cudnnSetConvolutionMathType(
-          window.handle, dtype == DType::Float32 && !tf32_is_requested() ? kExactMath : kTensorCoreMath),
-      kDescribe);
-  const Descriptor activation(api.cudnnCreateActivationDescriptor, api.cudnnDestroyActivationDescriptor);
-  check_cudnn(api.cudnnSetActivationDescriptor(activation.handle, call.epilogue.relu ? kRelu : kIdentity,
-                                               kPropagateNan, 0),
-              kDescribe);
-
-  Handle handle = site.context.cudnn_handle();
-  size_t workspace = 0;
-  check_cudnn(api.cudnnSetStream(handle, site.stream), kDescribe);
-  check_cudnn(
-      api.cudnnGetConvolutionForwardWorkspaceSize(handle, x.handle, filter.handle, window.handle,
-                                                  result.handle, kImplicitPrecomputedGemm, &workspace),
-      "choose a convolution");
-  const float one = 1;
-  const float residual_factor = call.epilogue.residual ? 1 : 0;
-  check_cudnn(
-      api.cudnnConvolutionBiasActivationForward(
-          handle, &one, x.handle, site.address(call.x), filter.handle, site.address(call.weight),
-          window.handle, kImplicitPrecomputedGemm, site.workspace(static_cast<int64_t>(workspace)), workspace,
-          &residual_factor, result.handle, site.address(call.epilogue.residual.value_or(call.result)),
-          bias.handle, site.address(*call.epilogue.bias), activation.handle, result.handle,
-          site.address(call.result)),
-      "convolve");
+  return true;
 }
 
 }  // namespace mg::cuda

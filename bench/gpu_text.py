@@ -1,0 +1,171 @@
+"""What text models need of the CUDA device: products with packed weights, attention, and a decoding step.
+
+Weights are random, and each timing moves far more bytes than the GPU's caches hold.
+"""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+import mpsgraph as mg
+from mpsgraph import _core
+
+# Llama 3's 8B.
+LAYERS, WIDTH, HIDDEN, HEADS, KEY_HEADS, FEATURES, VOCABULARY = 32, 4096, 14336, 32, 8, 128, 128256
+rng = np.random.default_rng(0)
+
+
+def seconds(run: Callable[[], Any], repeats: int = 15) -> float:
+    times = []
+    for _ in range(repeats + 2):
+        start = time.perf_counter()
+        run()
+        torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[2:])
+
+
+def timed(graph: mg.Graph, outputs: Any, *inputs: torch.Tensor) -> float:
+    exe, feeds = graph.compile(outputs, device="cuda"), [mg.from_dlpack(tensor) for tensor in inputs]
+    return seconds(lambda: exe(*feeds))
+
+
+@cache
+def bandwidth() -> float:
+    """Bytes a second that a large copy reads and writes."""
+    source, target = (torch.randn(2**29, device="cuda") for _ in range(2))
+    return 2 * source.nbytes / seconds(lambda: target.copy_(source))
+
+
+@cache
+def noise() -> np.ndarray:
+    """Bytes that are small, ordinary numbers wherever a format reads them as a scale."""
+    return np.tile(rng.integers(0x04, 0x14, 2**24, np.uint8), 40)
+
+
+class Weights:
+    """Hands out weights that differ, and counts their bytes."""
+
+    def __init__(self, graph: mg.Graph, format: str) -> None:
+        self.graph, self.format, self.count, self.nbytes = graph, format, 0, 0
+
+    def take(self, *shape: int) -> np.ndarray:
+        self.count += 1
+        self.nbytes += (size := int(np.prod(shape)))
+        return noise()[64 * self.count :][:size].reshape(shape)
+
+    def linear(self, x: mg.Tensor, outputs: int) -> mg.Tensor:
+        elements, size = _core.block_formats()[self.format]
+        data = self.graph.constant(self.take(outputs, x.shape[-1] // elements * size))
+        has_scales = self.format.startswith("gguf")
+        parts = () if has_scales else (self.take(outputs, x.shape[-1] // 16).view(np.float16), 8)
+        return mg.nn.linear(x, mg.nn.dequantize(data, *parts, format=self.format, dtype=x.dtype))
+
+
+def products() -> None:
+    print("| Format | Rows | µs | Share of a copy's bandwidth | TFLOP/s |\n|---|--:|--:|--:|--:|")
+    cases = [(format, 1) for format in ("u4", "gguf:q4_0", "gguf:q4_k", "gguf:q6_k", "gguf:q8_0")]
+    for format, rows in cases + [("gguf:q4_0", rows) for rows in (3, 4, 16, 64, 256, 2048)]:
+        graph, pairs = mg.Graph(), 8
+        weights = Weights(graph, format)
+        x = y = graph.placeholder((rows, WIDTH), mg.float16)
+        for _ in range(pairs):
+            y = x + mg.tanh(weights.linear(mg.tanh(weights.linear(y, HIDDEN)), WIDTH))
+        each = timed(graph, y, torch.randn(x.shape, device="cuda").half()) / (2 * pairs)
+        share, rate = weights.nbytes / (2 * pairs) / each / bandwidth(), 2 * rows * WIDTH * HIDDEN / each
+        print(f"| `{format}` | {rows} | {each * 1e6:.1f} | {share:.0%} | {rate / 1e12:.0f} |", flush=True)
+
+
+def attention() -> None:
+    print("| Batch, heads, length, features | Causal | mpsgraph, µs | PyTorch, µs |\n|---|---|--:|--:|")
+    repeats = 8
+    for shape, causal in [
+        ((64, 12, 197, 64), False),
+        ((16, 6, 1500, 64), False),
+        ((1, 32, 4096, 64), True),
+        ((1, 32, 4096, 128), True),
+    ]:
+
+        def chain(nn: Any, q: Any, k: Any, v: Any, causal: bool = causal) -> Any:
+            for _ in range(repeats):
+                q = nn.scaled_dot_product_attention(q, k, v, is_causal=causal)
+            return q
+
+        graph, inputs = mg.Graph(), [torch.randn(shape, device="cuda").half() for _ in "qkv"]
+        ours = timed(graph, chain(mg.nn, *(graph.placeholder(shape, mg.float16) for _ in "qkv")), *inputs)
+        theirs = seconds(lambda inputs=inputs, chain=chain: chain(F, *inputs))
+        cells = f"{'yes' if causal else 'no'} | {ours / repeats * 1e6:.0f} | {theirs / repeats * 1e6:.0f}"
+        print(f"| {', '.join(map(str, shape))} | {cells} |", flush=True)
+
+
+def paged_attention() -> None:
+    sequences, length, page, repeats = 32, 4096, 16, 8
+    count, graph = sequences * length // page, mg.Graph()
+    inputs = [torch.randn(sequences, HEADS, 1, FEATURES, device="cuda").half()]
+    inputs += [torch.randn(count, KEY_HEADS, page, FEATURES, device="cuda").half() for _ in "kv"]
+    query, keys, values = (graph.placeholder(tensor.shape, mg.float16) for tensor in inputs)
+    pages = rng.permutation(count).reshape(sequences, -1)
+    for _ in range(repeats):
+        query = mg.nn.cached_attention(query, keys, values, ends=length, pages=pages)
+    share = repeats * 2 * inputs[1].nbytes / timed(graph, query, *inputs) / bandwidth()
+    print(f"One query for each of {sequences} paged sequences of {length}: {share:.0%} of a copy's bandwidth")
+
+
+def decoding(format: str = "gguf:q4_0", capacity: int = 2048, position: int = 512) -> None:
+    graph = mg.Graph()
+    weights, scale = Weights(graph, format), np.ones(WIDTH, np.float16)
+    x, place = graph.placeholder((1, WIDTH), mg.float16, "x"), graph.placeholder((1, 1), mg.int64, "place")
+    angles = place.astype(mg.float32) * np.float32(5e5 ** -np.linspace(0, 1, FEATURES // 2))
+    cosines, sines = (function(angles).astype(mg.float16) for function in (mg.cos, mg.sin))
+
+    def heads(y: mg.Tensor, count: int, rotate: bool = True) -> mg.Tensor:
+        y = weights.linear(y, count * FEATURES).reshape((1, count, FEATURES))
+        a, b = y[..., : FEATURES // 2], y[..., FEATURES // 2 :]
+        return mg.concat([a * cosines - b * sines, b * cosines + a * sines], axis=-1) if rotate else y
+
+    caches = {}
+    for layer in range(LAYERS):
+        y = mg.nn.rms_norm(x, (WIDTH,), scale)
+        query, rows = heads(y, HEADS), [heads(y, KEY_HEADS), heads(y, KEY_HEADS, rotate=False)]
+        views = []
+        for name, row in zip([f"keys{layer}", f"values{layer}"], rows, strict=True):
+            cache = graph.placeholder((capacity, KEY_HEADS, FEATURES), mg.float16, name)
+            caches[name] = mg.scatter_nd(cache, place, row)
+            views.append(mg.permute_dims(caches[name], (1, 0, 2))[None])
+        y = mg.nn.cached_attention(query[:, :, None], *views, ends=place + 1)
+        x = x + weights.linear(y.reshape((1, WIDTH)), WIDTH)
+        y = mg.nn.rms_norm(x, (WIDTH,), scale)
+        x = x + weights.linear(mg.nn.silu(weights.linear(y, HIDDEN)) * weights.linear(y, HIDDEN), WIDTH)
+    token = mg.argmax(weights.linear(mg.nn.rms_norm(x, (WIDTH,), scale), VOCABULARY), axis=-1)
+
+    exe = graph.compile(caches | {"token": token}, device="cuda")
+    tensors = {name: torch.randn(spec.shape, device="cuda").half() for name, spec in exe.inputs.items()}
+    tensors["place"] = torch.tensor([[position]], device="cuda")
+    feeds = {name: mg.from_dlpack(tensor) for name, tensor in tensors.items()}
+    out = {name: feeds[name] for name in caches}
+    step = seconds(lambda: exe.run(feeds, out=out))
+    share = weights.nbytes / step / bandwidth()
+    print(f"8B in {format}, {position} tokens in: {1 / step:.0f} tokens/s, {share:.0%} of a copy's bandwidth")
+    print(exe.profile(feeds))  # DEBUG
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (products, attention, paged_attention, decoding)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
+    chosen = parser.parse_args().parts
+    print(f"{torch.cuda.get_device_name()}; a copy moves {bandwidth() / 1e12:.2f} TB/s")
+    for name in chosen:
+        print()
+        parts[name]()
+
+
+if __name__ == "__main__":
+    main()
