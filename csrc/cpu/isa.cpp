@@ -66,7 +66,8 @@ Features detect_features() {
   found.set(Feature::avx_vnni, has_bit(second.eax, 4));
   found.set(Feature::avx512_vnni, has_bit(first.ecx, 11));
   found.set(Feature::avx512_bf16, has_bit(second.eax, 5));
-  found.set(Feature::amx, has_bit(first.edx, 22) && has_bit(first.edx, 24) && has_bit(first.edx, 25) && found.has(Feature::avx512_bf16));
+  found.set(Feature::amx, has_bit(first.edx, 22) && has_bit(first.edx, 24) && has_bit(first.edx, 25) &&
+                              found.has(Feature::avx512_bf16));
   return found;
 }
 #elif defined(__aarch64__) && defined(__APPLE__)

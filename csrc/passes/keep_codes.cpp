@@ -40,7 +40,8 @@ std::optional<FixedCodes> match_quantizing(const Graph& graph, ValueId codes) {
   value = round->operands[0];
   std::optional<double> scale = peel(graph, value, Op::Divide);
   if (!scale) scale = 1 / peel(graph, value, Op::Multiply).value_or(1);
-  if (!is_plain_scale(*scale) || !is_code(zero_point, dtype) || graph.type(value).dims != graph.type(codes).dims)
+  if (!is_plain_scale(*scale) || !is_code(zero_point, dtype) ||
+      graph.type(value).dims != graph.type(codes).dims)
     return std::nullopt;
   return FixedCodes{codes, value, dtype, static_cast<float>(*scale), static_cast<int32_t>(zero_point)};
 }
@@ -48,7 +49,8 @@ std::optional<FixedCodes> match_quantizing(const Graph& graph, ValueId codes) {
 std::optional<FixedCodes> match_dequantizing(const Graph& graph, ValueId reals) {
   const std::optional<DequantizedBytes> bytes =
       graph.dtype(reals) == DType::Float32 ? match_dequantized_bytes(graph, reals) : std::nullopt;
-  if (!bytes || graph.type(bytes->codes) != TensorType{bytes->dtype, graph.type(reals).dims}) return std::nullopt;
+  if (!bytes || graph.type(bytes->codes) != TensorType{bytes->dtype, graph.type(reals).dims})
+    return std::nullopt;
   for (const QuantizationParameter& parameter : {bytes->scale, bytes->zero_point}) {
     if (parameter.count != 1 || (parameter.value != kNoValue && !graph.constant(parameter.value)))
       return std::nullopt;
@@ -56,7 +58,8 @@ std::optional<FixedCodes> match_dequantizing(const Graph& graph, ValueId reals) 
   const double scale = bytes->scale.entry(graph, 0, 1);
   const double zero_point = bytes->zero_point.entry(graph, 0, 0);
   if (!is_plain_scale(scale) || !is_code(zero_point, bytes->dtype)) return std::nullopt;
-  return FixedCodes{bytes->codes, reals, bytes->dtype, static_cast<float>(scale), static_cast<int32_t>(zero_point)};
+  return FixedCodes{bytes->codes, reals, bytes->dtype, static_cast<float>(scale),
+                    static_cast<int32_t>(zero_point)};
 }
 
 ValueId keep_codes(Pass& pass, const Node& node) {
@@ -71,8 +74,7 @@ ValueId keep_codes(Pass& pass, const Node& node) {
   const Node* mover = graph.producer(result->reals);
   if (!mover) return kNoValue;
   const Op op = mover->op;
-  if (op != Op::Reshape && op != Op::Transpose && op != Op::Slice && op != Op::Concat)
-    return kNoValue;
+  if (op != Op::Reshape && op != Op::Transpose && op != Op::Slice && op != Op::Concat) return kNoValue;
   ValueIds operands = mover->operands;
   for (size_t i = 0; i < (op == Op::Concat ? operands.size() : 1); ++i) {
     operands[i] = codes_of(operands[i]);

@@ -333,7 +333,8 @@ class Narrowing {
   void copy_in_half(const Node& node) {
     // Any vector that is added to a linear layer has been fused as its bias, be it a mask or a list of ids.
     const size_t last = node.operands.size() - 1;
-    const bool is_linear = node.op == Op::Linear || node.op == Op::QuantizedLinear || node.op == Op::BlockLinear;
+    const bool is_linear =
+        node.op == Op::Linear || node.op == Op::QuantizedLinear || node.op == Op::BlockLinear;
     const bool has_bias = (is_linear || is_layer(node.op)) && node.operand("bias") != kNoValue;
     const bool bias_overflows = is_linear && has_bias && !operand_fits(node, last);
     const bool parts_with_bias = bias_overflows || (has_bias && keeps_digits_);
@@ -427,7 +428,9 @@ ValueId before_narrowing(const Graph& graph, ValueId mask) {
   return is_shifted ? original : shifted;
 }
 
-Graph lower_precision(const Graph& graph, DType half) { return lower_precision_for_host(graph, half, nullptr); }
+Graph lower_precision(const Graph& graph, DType half) {
+  return lower_precision_for_host(graph, half, nullptr);
+}
 
 Graph lower_precision_for_host(const Graph& graph, DType half, const IsKept& is_kept) {
   Constants constants(half, is_kept);

@@ -133,8 +133,14 @@ def test_a_quantised_convolution_operator_is_one_exact_step(groups):
     }
     node = helper.make_node("QLinearConv", ["x", *constants], ["y"], group=groups, pads=[1] * 4)
     exe = compile_model([node], feeds, constants)
-    x, weight, bias = (torch.tensor(array).double() for array in (feeds["x"], constants["w"], constants["bias"]))
+    x, weight, bias = (
+        torch.tensor(array).double() for array in (feeds["x"], constants["w"], constants["bias"])
+    )
     sums = torch.conv2d(x - 121, weight, bias, padding=1, groups=groups).float().numpy()
     factors = constants["x_scale"] * constants["w_scale"] / constants["y_scale"]
-    np.testing.assert_array_equal(exe.run(feeds)["y"], np.clip(np.rint(sums * factors[:, None, None]) + 99, 0, 255))
-    assert [entry.step for entry in exe.profile(feeds) if entry.step != "copy"] == ["integer conv+scale+quantize"]
+    np.testing.assert_array_equal(
+        exe.run(feeds)["y"], np.clip(np.rint(sums * factors[:, None, None]) + 99, 0, 255)
+    )
+    assert [entry.step for entry in exe.profile(feeds) if entry.step != "copy"] == [
+        "integer conv+scale+quantize"
+    ]

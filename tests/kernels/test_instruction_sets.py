@@ -81,7 +81,10 @@ def test_x86_takes_the_best_narrow_kernels_that_are_left(host_build, setting, of
     left = {*text.split(), "baseline"} - set(off.split())
     int8, bfloat16 = (
         next(name for name in best_first.split() if name in left)
-        for best_first in ("amx avx512_vnni avx512 avx_vnni avx2 baseline", "amx avx512_bf16 avx512 avx2 baseline")
+        for best_first in (
+            "amx avx512_vnni avx512 avx_vnni avx2 baseline",
+            "amx avx512_bf16 avx512 avx2 baseline",
+        )
     )
     report = run(host_build / "check_kernels", "narrow", MPSGRAPH_CPU_ISA=setting)
     assert report.startswith(f"int8 kernels: {int8}\nbfloat16 kernels: {bfloat16}\n")
@@ -130,7 +133,8 @@ def functions_with(instruction, program, objdump="objdump"):
 
 @on_x86_linux
 @pytest.mark.parametrize(
-    ("instruction", "variant"), [("sdot", "dotprod"), ("smmla", "i8mm"), ("bfmmla", "bf16"), ("fmlal2?", "fp16fml")]
+    ("instruction", "variant"),
+    [("sdot", "dotprod"), ("smmla", "i8mm"), ("bfmmla", "bf16"), ("fmlal2?", "fp16fml")],
 )
 def test_only_an_arm_variant_has_its_instruction(arm_program, instruction, variant):
     names = functions_with(rf"\t{instruction}\t", arm_program, "aarch64-linux-gnu-objdump")
@@ -147,4 +151,6 @@ def test_wide_code_stays_in_its_namespace():
     library = Path(os.environ.get("MPSGRAPH_BUILD_DIR", Path(mpsgraph.__file__).parent)) / "libmpsgraph.so"
     wide = functions_with(r"\tv\w+ .*%[xyz]mm", library)
     assert wide
-    assert [name for name in wide if not re.search(r"4avx2|8avx_vnni|6avx512|11avx512_(vnni|bf16)|3amx", name)] == []
+    assert [
+        name for name in wide if not re.search(r"4avx2|8avx_vnni|6avx512|11avx512_(vnni|bf16)|3amx", name)
+    ] == []

@@ -43,10 +43,12 @@ EpilogueNodes::EpilogueNodes(Planner& planner, std::string name, ValueId value, 
       planner_(planner),
       graph_(planner.graph()),
       layout_(layout),
-      columns_(graph_.shape(value)[order().back()]), passes_casts_(graph_.dtype(value) == DType::BFloat16) {}
+      columns_(graph_.shape(value)[order().back()]),
+      passes_casts_(graph_.dtype(value) == DType::BFloat16) {}
 
 AxisOrder EpilogueNodes::order() const {
-  return layout_ == ResultLayout::RowMajor ? row_major(graph_.rank(value)) : channels_last(graph_.rank(value));
+  return layout_ == ResultLayout::RowMajor ? row_major(graph_.rank(value))
+                                           : channels_last(graph_.rank(value));
 }
 
 // The value after the nodes that the epilogue can reach past. A reshape moves nothing in a row-major result.
@@ -54,7 +56,8 @@ ValueId EpilogueNodes::end_of_moves() const {
   ValueId end = value;
   while (const Node* user = planner_.sole_user(end)) {
     const DType dtype = graph_.dtype(user->result());
-    const bool is_cast = passes_casts_ && user->op == Op::Cast && (dtype == DType::Float32 || dtype == DType::BFloat16);
+    const bool is_cast =
+        passes_casts_ && user->op == Op::Cast && (dtype == DType::Float32 || dtype == DType::BFloat16);
     if (!is_cast && (user->op != Op::Reshape || layout_ != ResultLayout::RowMajor)) break;
     end = user->result();
   }

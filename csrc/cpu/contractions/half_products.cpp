@@ -22,7 +22,8 @@ bool plan_product(Planner& planner, const Node& node) {
   const Shape right = graph.shape(node.operands[1]);
   const Shape shape = graph.shape(node.result());
   if (element_count(std::span(right.data(), right.size() - 2)) != 1) return false;
-  if (!is_constant_expression(graph, node.operands[1]) && element_count(shape) < kFewestRowsToPack * shape.back())
+  if (!is_constant_expression(graph, node.operands[1]) &&
+      element_count(shape) < kFewestRowsToPack * shape.back())
     return false;
   const bool is_linear = node.op == Op::Linear;
   emit_halves(planner, node,
@@ -45,8 +46,10 @@ bool suits_halves(const ConvShape& s, const Node& node, DType dtype) {
 bool plan_half_contraction(Planner& planner, const Node& node) {
   const DType dtype = planner.graph().dtype(node.result());
   if (!is_half(dtype) || !narrow_kernels(dtype)) return false;
-  if (node.op == Op::Linear || node.op == Op::MatMul) return multiplies_halves(dtype) && plan_product(planner, node);
-  if ((node.op != Op::Conv && node.op != Op::ConvTranspose) || !suits_halves(conv_shape(planner.graph(), node), node, dtype))
+  if (node.op == Op::Linear || node.op == Op::MatMul)
+    return multiplies_halves(dtype) && plan_product(planner, node);
+  if ((node.op != Op::Conv && node.op != Op::ConvTranspose) ||
+      !suits_halves(conv_shape(planner.graph(), node), node, dtype))
     return false;
   emit_halves(planner, node, NarrowStep::convolution(planner, node, node.operands[0], dtype, true),
               optional_operand(node, 2), ResultLayout::ChannelsLast);

@@ -39,7 +39,8 @@ std::optional<Operands> match_operands(const Graph& graph, const Node& node) {
 ValueId find_integer_form(const Planner& planner, ValueId reals) {
   const Node* round = planner.sole_user(reals);
   const Node* cast = round && round->op == Op::Rint ? planner.sole_user(round->result()) : nullptr;
-  const bool is_integer = cast && cast->op == Op::Cast && planner.graph().dtype(cast->result()) == DType::Int32;
+  const bool is_integer =
+      cast && cast->op == Op::Cast && planner.graph().dtype(cast->result()) == DType::Int32;
   return is_integer ? cast->result() : kNoValue;
 }
 
@@ -66,7 +67,8 @@ bool plan_integer_conv(Planner& planner, const Node& node) {
     zero_points += static_cast<char>(static_cast<int>(weight.zero_point.entry(graph, i, 0)));
     scales.push_back(static_cast<float>(x.scale.entry(graph, 0, 1) * weight.scale.entry(graph, i, 1)));
   }
-  const bool is_centred = zero_points.find_first_not_of(weight.dtype == DType::Int8 ? '\0' : '\x80') == std::string::npos;
+  const bool is_centred =
+      zero_points.find_first_not_of(weight.dtype == DType::Int8 ? '\0' : '\x80') == std::string::npos;
   NarrowStep step = NarrowStep::convolution(planner, node, x.codes, weight.dtype, is_centred);
   step.take_weights(planner, weight.codes, kNoValue, zero_points);
   if (x.zero_point.value != kNoValue && !graph.constant(x.zero_point.value)) {
@@ -76,13 +78,15 @@ bool plan_integer_conv(Planner& planner, const Node& node) {
   }
   const bool is_whole = node.operand("bias") == kNoValue &&
                         std::all_of(scales.begin(), scales.end(), [](float scale) { return scale == 1; });
-  if (const ValueId sums = is_whole ? find_integer_form(planner, node.result()) : kNoValue; sums != kNoValue) {
+  if (const ValueId sums = is_whole ? find_integer_form(planner, node.result()) : kNoValue;
+      sums != kNoValue) {
     absorb_between(planner, node.result(), sums);
     emit_integer_sums(planner, std::move(step), "integer conv", sums, ResultLayout::ChannelsLast);
     return true;
   }
   step.fixed_scales = std::move(scales);
-  EpilogueNodes nodes(planner, "integer conv", node.result(), node.operand("bias"), ResultLayout::ChannelsLast);
+  EpilogueNodes nodes(planner, "integer conv", node.result(), node.operand("bias"),
+                      ResultLayout::ChannelsLast);
   nodes.absorb_quantized();
   std::move(step).emit(planner, nodes);
   return true;

@@ -11,8 +11,9 @@ const Node* find_by_columns(const Planner& planner, ValueId value, Op op, Result
   if (!user || user->op != op) return nullptr;
   const ValueId other = other_operand(*user, value);
   const Shape shape = graph.shape(value);
-  const bool fits = (op == Op::Multiply && element_count(graph.shape(other)) == 1) ||
-                    runs_along(graph.shape(other), shape, layout == ResultLayout::RowMajor ? shape.size() - 1 : 1);
+  const bool fits =
+      (op == Op::Multiply && element_count(graph.shape(other)) == 1) ||
+      runs_along(graph.shape(other), shape, layout == ResultLayout::RowMajor ? shape.size() - 1 : 1);
   return fits && planner.is_ready(other) && graph.shape(user->result()) == shape ? user : nullptr;
 }
 
@@ -23,15 +24,16 @@ void emit_integer_sums(Planner& planner, NarrowStep step, const std::string& nam
                        ResultLayout layout) {
   const Node* biased = find_by_columns(planner, sums, Op::Add, layout);
   const Node* cast = planner.sole_user(biased ? biased->result() : sums);
-  const bool is_cast = cast && cast->op == Op::Cast && planner.graph().dtype(cast->result()) == DType::Float32;
+  const bool is_cast =
+      cast && cast->op == Op::Cast && planner.graph().dtype(cast->result()) == DType::Float32;
   const Node* scaled = is_cast ? find_by_columns(planner, cast->result(), Op::Multiply, layout) : nullptr;
   if (!scaled) return std::move(step).emit(planner, {planner, name, sums, kNoValue, layout});
   const View scales = planner.read_dense(other_operand(*scaled, cast->result()));
   step.scales = scales.ref;
   step.scale_stride = scales.count() > 1 ? 1 : 0;
   absorb_between(planner, sums, scaled->result());
-  EpilogueNodes nodes(planner, name + "+scale", scaled->result(), biased ? other_operand(*biased, sums) : kNoValue,
-                      layout);
+  EpilogueNodes nodes(planner, name + "+scale", scaled->result(),
+                      biased ? other_operand(*biased, sums) : kNoValue, layout);
   nodes.absorb_quantized();
   std::move(step).emit(planner, nodes);
 }

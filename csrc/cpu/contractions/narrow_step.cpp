@@ -8,13 +8,15 @@
 namespace mg::cpu {
 namespace {
 
-// An image with so few channels is read as it lies even if they are apart, since its patches are copied anyway.
+// An image with so few channels is read as it lies even if they are apart, since its patches are copied
+// anyway.
 constexpr int64_t kFewChannels = 4;
 
 View read_matrix(Planner& planner, ValueId x) {
   const Shape shape = planner.graph().shape(x);
   const Shape flat{element_count(shape) / shape.back(), shape.back()};
-  if (const std::optional<View> view = planner.read_rows(x).reshaped(flat); view && view->strides[0] >= flat[1])
+  if (const std::optional<View> view = planner.read_rows(x).reshaped(flat);
+      view && view->strides[0] >= flat[1])
     return *view;
   return View::dense(planner.read_dense(x).ref, planner.graph().dtype(x), flat, row_major(2));
 }
@@ -22,7 +24,10 @@ View read_matrix(Planner& planner, ValueId x) {
 NarrowImage strided_image(const View& view) {
   const auto bytes = [&](size_t axis) { return view.strides[axis] * itemsize(view.dtype); };
   const size_t rank = view.rank();
-  return {view.dtype, bytes(0), {rank > 4 ? bytes(2) : 0, rank > 3 ? bytes(rank - 2) : 0, bytes(rank - 1)}, bytes(1)};
+  return {view.dtype,
+          bytes(0),
+          {rank > 4 ? bytes(2) : 0, rank > 3 ? bytes(rank - 2) : 0, bytes(rank - 1)},
+          bytes(1)};
 }
 
 Quantizer quantizer_of(const std::optional<FixedCodes>& codes) {
@@ -39,7 +44,10 @@ NarrowStep NarrowStep::product(Planner& planner, ValueId x, DType weight_dtype, 
   const int64_t whole = a.shape[0] * row;
   const NarrowImage image{a.dtype, whole, {whole, whole, row}, itemsize(a.dtype)};
   return {a,
-          {*narrow_kernels(a.dtype), product_shape(a.shape[0], depth, columns), image, {.threads = planner.threads()}},
+          {*narrow_kernels(a.dtype),
+           product_shape(a.shape[0], depth, columns),
+           image,
+           {.threads = planner.threads()}},
           {nullptr, weight_dtype, 0, is_transposed ? depth : 1, is_transposed ? 1 : columns}};
 }
 
@@ -69,7 +77,8 @@ void NarrowStep::take_weights(Planner& planner, ValueId weights, ValueId zero_po
                               const std::string& known_zero_points) {
   const Graph& graph = planner.graph();
   const bool has_points = zero_points != kNoValue;
-  if (!is_constant_expression(graph, weights) || (has_points && !is_constant_expression(graph, zero_points))) {
+  if (!is_constant_expression(graph, weights) ||
+      (has_points && !is_constant_expression(graph, zero_points))) {
     weights_ = planner.read_dense(weights).ref;
     if (has_points) weight_zero_points_ = planner.read_dense(zero_points).ref;
     strips_ = planner.scratch(convolution_.weight_bytes());
@@ -77,8 +86,8 @@ void NarrowStep::take_weights(Planner& planner, ValueId weights, ValueId zero_po
   }
   const ConstantExpression source(graph, weights);
   const std::string key =
-      str(convolution_.weight_form(), ' ', filters_.dtype, ' ', filters_.out_stride, ' ', filters_.in_stride, ' ',
-          filters_.taps.z, ' ', filters_.taps.y, ' ', source.key(),
+      str(convolution_.weight_form(), ' ', filters_.dtype, ' ', filters_.out_stride, ' ', filters_.in_stride,
+          ' ', filters_.taps.z, ' ', filters_.taps.y, ' ', source.key(),
           has_points ? ConstantExpression(graph, zero_points).key() : known_zero_points);
   packed_ = planner.weights().get<Packed>(source.largest_constant(), key, [&] {
     const int threads = planner.threads();
@@ -100,7 +109,8 @@ void NarrowStep::emit(Planner& planner, const EpilogueNodes& nodes) && {
     bias_ = planner.read_dense(nodes.bias).ref;
     bias_dtype_ = planner.graph().dtype(nodes.bias);
   }
-  const View residual = nodes.residual == kNoValue ? View{} : planner.read_dense(nodes.residual, nodes.order());
+  const View residual =
+      nodes.residual == kNoValue ? View{} : planner.read_dense(nodes.residual, nodes.order());
   const View result = planner.write(nodes.value, nodes.order());
   residual_ = residual.ref;
   result_ = result.ref;

@@ -36,7 +36,10 @@ class NarrowStep {
   };
 
   NarrowStep(const View& input, NarrowConvolution convolution, const Filters& filters)
-      : input_(input.ref), input_dtype_(input.dtype), convolution_(std::move(convolution)), filters_(filters) {}
+      : input_(input.ref),
+        input_dtype_(input.dtype),
+        convolution_(std::move(convolution)),
+        filters_(filters) {}
 
   NarrowWeights pack(const std::byte* data, const std::byte* zero_points, std::byte* memory) const;
   void run(const Frame& frame) const;

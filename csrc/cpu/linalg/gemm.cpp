@@ -6,7 +6,6 @@
 #include "cpu/thread_pool.h"
 
 namespace mg::cpu {
-extern int g_tune[16];  // TUNE
 namespace {
 
 // A block of b, the next one and the rows of a in use share the second-level cache.
@@ -54,7 +53,7 @@ GemmPlan::GemmPlan(const Gemm& shape, int threads, int64_t batches) {
                         static_cast<double>(round_up(b.columns, width)) / 16;
   threads_ = threads_for(threads, cycles);
   const int64_t wanted =
-      threads_ == 1 ? 1 : ceil_div(threads_for(threads_ * (g_tune[13] ? g_tune[13] : kTasksPerThread), cycles), batches);
+      threads_ == 1 ? 1 : ceil_div(threads_for(threads_ * kTasksPerThread, cycles), batches);
 
   block_depth_ = even_part(b.depth, kBlockDepth, kCodeGroup);
   block_rows_ = even_part(shape.rows, kBlockRows, kTileRows);
@@ -92,7 +91,6 @@ void GemmPlan::choose_band(const Gemm& shape, int64_t batches) {
     return rows_of(band) + std::max(std::min(band, share), ceil_div(share, row_blocks_)) * block_columns_;
   };
   band_ = column_blocks_;
-  if (g_tune[12]) return;  // TUNE
   for (int64_t band = 1; band < column_blocks_; band *= 2) {
     const bool stays_cached = share <= band * row_blocks_ || rows_of(band) * shape.b.depth <= kCachedRowFloats;
     if (stays_cached && fetched(band) < fetched(band_)) band_ = band;

@@ -10,7 +10,6 @@
 #include "cpu/thread_pool.h"
 
 namespace mg::cpu {
-extern int g_tune[16];  // TUNE
 namespace {
 
 constexpr int64_t kFloatBytes = sizeof(float);
@@ -44,7 +43,7 @@ class WinogradConvolution final : public Convolution {
     // Where that would fetch more than passing the points from thread to thread, they share the weights out.
     const int64_t passed_bytes = points_ * tiles_ * (shape.in_channels + shape.out_channels) * kFloatBytes;
     const int64_t rounds = weight_bytes() <= kCachedWeightBytes ? 1 : ceil_div(tiles_, block_tiles_ * threads);
-    shares_points_ = (rounds * threads - 1) * weight_bytes() > (g_tune[14] ? g_tune[14] : kPassingCost) * passed_bytes && tiles_ <= kMostSharedTiles;
+    shares_points_ = (rounds * threads - 1) * weight_bytes() > kPassingCost * passed_bytes && tiles_ <= kMostSharedTiles;
   }
 
   std::string weight_form() const override { return "winograd " + std::to_string(side_); }

@@ -13,8 +13,6 @@
 #include "cpu/thread_pool.h"
 
 namespace mg::cpu {
-int g_tune[16];  // TUNE
-extern "C" __attribute__((visibility("default"))) void mg_tune(int i, int v) { g_tune[i] = v; }  // TUNE
 namespace {
 
 constexpr int64_t kMostPhases = 64;
@@ -39,8 +37,11 @@ std::vector<Phase> phases_of(const ConvAxis& axis, bool is_transposed) {
     const auto distance = [&](int64_t tap) { return output + axis.pad - tap * axis.dilation; };
     int64_t last = axis.window - 1;
     while (last >= 0 && distance(last) % axis.stride != 0) --last;
-    const ConvAxis plain{axis.input, ceil_div(axis.output - output, axis.stride),
-                         last < 0 ? 0 : last / tap_step + 1, 1, axis.dilation / common,
+    const ConvAxis plain{axis.input,
+                         ceil_div(axis.output - output, axis.stride),
+                         last < 0 ? 0 : last / tap_step + 1,
+                         1,
+                         axis.dilation / common,
                          -distance(last) / axis.stride};
     phases.push_back({plain, output, axis.stride, last, -tap_step});
   }
@@ -94,9 +95,12 @@ NarrowImage dense_image(const ConvShape& s, DType dtype) {
 Filters dense_filters(const ConvShape& s, bool is_transposed, const void* data, DType dtype) {
   const int64_t ins = s.in_channels / s.groups;
   const int64_t outs = s.out_channels / s.groups;
-  return {static_cast<const std::byte*>(data),   dtype,
-          ins * outs * s.taps(),                 (is_transposed ? 1 : ins) * s.taps(),
-          (is_transposed ? outs : 1) * s.taps(), dense_pixels(s.y.window, s.x.window, 1)};
+  return {static_cast<const std::byte*>(data),
+          dtype,
+          ins * outs * s.taps(),
+          (is_transposed ? 1 : ins) * s.taps(),
+          (is_transposed ? outs : 1) * s.taps(),
+          dense_pixels(s.y.window, s.x.window, 1)};
 }
 
 int64_t NarrowPart::term_bytes(int64_t columns) {
@@ -143,8 +147,8 @@ bool NarrowConvolution::can_transpose(const ConvShape& s) {
   return s.out_channels >= kFewestPhaseColumns;
 }
 
-NarrowConvolution::NarrowConvolution(const NarrowKernels& kernels, const ConvShape& s, const NarrowImage& image,
-                                     const Options& options)
+NarrowConvolution::NarrowConvolution(const NarrowKernels& kernels, const ConvShape& s,
+                                     const NarrowImage& image, const Options& options)
     : threads_(options.threads) {
   const SpatialStrides pixels = dense_pixels(s.y.output, s.x.output, s.out_channels);
   const std::vector<Phase> deep = phases_of(s.z, options.is_transposed);

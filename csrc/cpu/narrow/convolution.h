@@ -1,5 +1,5 @@
-// Convolution of halves with float32 sums, and of 8-bit integers with exact sums, on the thread pool. A matrix
-// product is a convolution with one tap, whose pixels are its rows.
+// Convolution of halves with float32 sums, and of 8-bit integers with exact sums, on the thread pool. A
+// matrix product is a convolution with one tap, whose pixels are its rows.
 #pragma once
 
 #include <memory>

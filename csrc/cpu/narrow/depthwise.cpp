@@ -43,7 +43,8 @@ class NarrowDepthwise final : public NarrowPart {
         const std::byte* from = filters.data + (c * filters.group_stride + offset) * itemsize(filters.dtype);
         std::byte* to = memory + ((c / lanes * s.taps() + tap) * lanes + c % lanes) * kWordSize;
         if (has_bytes()) {
-          const int32_t weight = code_at(from, filters.dtype) - code_at(filters.zero_points + c, filters.dtype);
+          const int32_t weight =
+              code_at(from, filters.dtype) - code_at(filters.zero_points + c, filters.dtype);
           weights.column_sums[c] += weight;
           std::memcpy(to, &weight, kWordSize);
         } else {
@@ -64,18 +65,20 @@ class NarrowDepthwise final : public NarrowPart {
     std::byte* padding = scratch + table_bytes + term_bytes(s.groups);
     std::memset(padding, operands.zero_point, pixel_bytes);
     WordRow rows[kDepthwisePixels];
-    DepthwiseBlock block{sources,
-                         s.taps(),
-                         problem_.image.dtype == DType::Int8,
-                         weights.data,
-                         {rows, 0, s.groups,
-                          make_terms(weights, operands, operands.zero_point, {0, s.groups}, scratch + table_bytes),
-                          operands.finish}};
+    DepthwiseBlock block{
+        sources,
+        s.taps(),
+        problem_.image.dtype == DType::Int8,
+        weights.data,
+        {rows, 0, s.groups,
+         make_terms(weights, operands, operands.zero_point, {0, s.groups}, scratch + table_bytes),
+         operands.finish}};
     const int64_t end = std::min((task + 1) * task_pixels_, s.output_pixels());
     for (int64_t first = task * task_pixels_; first < end; first += kDepthwisePixels) {
       const int64_t count = block.target.row_count = std::min(kDepthwisePixels, end - first);
       for (int64_t done = 0; done < count;)
-        done += list_pixels(operands.input, padding, {first + done, count - done}, sources + done, rows + done);
+        done +=
+            list_pixels(operands.input, padding, {first + done, count - done}, sources + done, rows + done);
       for (int64_t tap = 0; count % kPixelGroup != 0 && tap < s.taps(); ++tap)
         std::fill_n(sources + tap * kDepthwisePixels + count, kPixelGroup - count % kPixelGroup, padding);
       problem_.kernels.depthwise(block);
@@ -84,8 +87,8 @@ class NarrowDepthwise final : public NarrowPart {
 
  private:
   // Lists those that lie in the first one's line, and returns how many they are.
-  int64_t list_pixels(const std::byte* input, const std::byte* padding, Range pixels, const std::byte** sources,
-                      WordRow* rows) const {
+  int64_t list_pixels(const std::byte* input, const std::byte* padding, Range pixels,
+                      const std::byte** sources, WordRow* rows) const {
     const ConvShape& s = problem_.shape;
     const NarrowImage& image = problem_.image;
     const ResultGrid& grid = problem_.grid;

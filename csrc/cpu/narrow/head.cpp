@@ -24,7 +24,8 @@ NarrowHead::NarrowHead(const NarrowKernels& kernels, int64_t keys, int64_t featu
       // An odd number of lines keeps the rows out of each other's cache sets.
       weight_row_bytes_((ceil_div(padded_keys_ * kHalfBytes, kLineBytes) | 1) * kLineBytes),
       key_bytes_(round_up(padded_keys_ * features * kHalfBytes, kLineBytes)),
-      value_bytes_(round_up(ceil_div(value_features, kernels.strip_columns) * value_strip_bytes_, kLineBytes)),
+      value_bytes_(
+          round_up(ceil_div(value_features, kernels.strip_columns) * value_strip_bytes_, kLineBytes)),
       weight_bytes_(kMostQueries * weight_row_bytes_),
       zero_bytes_(round_up(std::max(features, value_features) * kHalfBytes, kLineBytes)) {}
 

@@ -22,7 +22,9 @@ class NarrowHead {
 
   // A range of keys starts at a multiple of this.
   int64_t unit() const { return unit_; }
-  int64_t scratch_bytes() const { return key_bytes_ + value_bytes_ + weight_bytes_ + table_bytes() + zero_bytes_; }
+  int64_t scratch_bytes() const {
+    return key_bytes_ + value_bytes_ + weight_bytes_ + table_bytes() + zero_bytes_;
+  }
 
   // `key(i)` and `value(i)` give dense rows.
   template <class Key, class Value>

@@ -4,7 +4,6 @@
 #include <cstring>
 
 namespace mg::cpu {
-extern int g_tune[16];  // TUNE
 namespace {
 
 bool stays_inside(const ConvAxis& axis) {
@@ -42,7 +41,7 @@ Patch::Patch(const NarrowPart::Problem& problem, const WordLayout& layout, const
   const ConvShape& s = problem.shape;
   const ByteSign refused = problem.image.dtype == DType::Int8 ? ByteSign::Unsigned : ByteSign::Signed;
   if (layout.element_bytes == 1 && problem.kernels.sign == refused) flip_ = 0x80;
-  is_staged_ = !can_read_in_place() || g_tune[5];
+  is_staged_ = !can_read_in_place();
   entries_.x = layout.tap_bytes;
   entries_.y = across_.count(largest.pixels.count) * entries_.x;
   entries_.z = down_.count(largest.lines.count) * entries_.y;
@@ -75,9 +74,9 @@ std::vector<int64_t> Patch::segments() const {
   for (int64_t z = 0; z < s.z.window; ++z) {
     for (int64_t y = 0; y < s.y.window; ++y) {
       for (int64_t x = 0; x < s.x.window; x += layout_.segment_taps) {
-        offsets.push_back(is_staged_
-                              ? entries_.at(z, y * down_.tap_step, x * across_.tap_step)
-                              : problem_.image.pixels.at(s.z.source(0, z), s.y.source(0, y), s.x.source(0, x)));
+        offsets.push_back(
+            is_staged_ ? entries_.at(z, y * down_.tap_step, x * across_.tap_step)
+                       : problem_.image.pixels.at(s.z.source(0, z), s.y.source(0, y), s.x.source(0, x)));
       }
     }
   }
@@ -111,7 +110,8 @@ void Patch::copy_run(const std::byte* from, int64_t from_stride, std::byte* to, 
   const int64_t channel_stride = problem_.image.channel_stride;
   if (channel_stride != size) {
     for (int64_t c = 0; c < layout_.channels; ++c) {
-      const PixelCopy copy{from + c * channel_stride, from_stride, to + c * size, to_stride, count, size, flip_};
+      const PixelCopy copy{
+          from + c * channel_stride, from_stride, to + c * size, to_stride, count, size, flip_};
       size == 1 ? copy_elements<uint8_t>(copy) : copy_elements<uint16_t>(copy);
     }
   } else if (from_stride == bytes && to_stride == bytes) {
@@ -156,7 +156,8 @@ void Patch::stage(const PixelBox& box, const std::byte* image, int32_t zero_poin
       const int64_t z = s.z.source(plane % s.z.output, tap);
       for (int64_t entry = 0; entry < down_.count(box.lines.count); ++entry) {
         const int64_t y = down_.source(box.lines.first, entry);
-        const std::byte* line = s.z.contains(z) && s.y.contains(y) ? volume + layout.pixels.at(z, y, 0) : nullptr;
+        const std::byte* line =
+            s.z.contains(z) && s.y.contains(y) ? volume + layout.pixels.at(z, y, 0) : nullptr;
         stage_line(line, box.pixels, padding, to + entry * entries_.y);
       }
     }

@@ -40,7 +40,9 @@ class Patch {
   struct Entries {
     Entries(const ConvAxis& axis, int64_t outputs);
 
-    int64_t count(int64_t outputs) const { return (outputs - 1) * output_step + (axis.window - 1) * tap_step + 1; }
+    int64_t count(int64_t outputs) const {
+      return (outputs - 1) * output_step + (axis.window - 1) * tap_step + 1;
+    }
     int64_t source(int64_t first_output, int64_t entry) const;
 
     const ConvAxis& axis;

@@ -194,7 +194,8 @@ WordWeights WordLayout::pack(const Filters& filters, std::byte* memory, int thre
     for (int64_t index = begin; index < end; ++index) {
       std::byte* strip = memory + index * strip_bytes;
       pack_strip(*this, filters, index, strip, weights);
-      if (kernels.needs_spills) weights.spill_memory[index] = move_spills(*this, reinterpret_cast<int8_t*>(strip));
+      if (kernels.needs_spills)
+        weights.spill_memory[index] = move_spills(*this, reinterpret_cast<int8_t*>(strip));
     }
   });
   std::memset(memory + count * strip_bytes, 0, bytes() - count * strip_bytes);

@@ -7,7 +7,6 @@
 #include "cpu/thread_pool.h"
 
 namespace mg::cpu {
-extern int g_tune[16];  // TUNE
 namespace {
 
 // A task's patch stays in its core's second-level cache while the weights pass.
@@ -45,31 +44,37 @@ int64_t count_boxes(const ConvShape& s, const PixelBox& box) {
 double estimate(const NarrowPart::Problem& problem, const WordLayout& layout, const Cut& cut,
                 int64_t patch_bytes) {
   const NarrowKernels& kernels = problem.kernels;
-  const int64_t tasks = count_boxes(problem.shape, cut.box) * layout.sets * ceil_div(layout.strips, cut.strips);
+  const int64_t tasks =
+      count_boxes(problem.shape, cut.box) * layout.sets * ceil_div(layout.strips, cut.strips);
   const auto rounds = static_cast<double>(ceil_div(tasks, problem.threads));
-  const auto rows = static_cast<double>(round_up(cut.box.count(), std::max<int64_t>(2 * kernels.most_words, 6)));
+  const auto rows =
+      static_cast<double>(round_up(cut.box.count(), std::max<int64_t>(2 * kernels.most_words, 6)));
   const auto columns = static_cast<double>(cut.strips * kernels.strip_columns);
-  const double arithmetic =
-      rows * columns *
-      (static_cast<double>(layout.words) / kernels.speed + kFinishCycles / static_cast<double>(kernels.lanes));
+  const double arithmetic = rows * columns *
+                            (static_cast<double>(layout.words) / kernels.speed +
+                             kFinishCycles / static_cast<double>(kernels.lanes));
   const auto weights = static_cast<double>(cut.strips * layout.strip_bytes);
   const double far_share = layout.bytes() <= kCachedWeightBytes ? 1 / rounds : 1;
   const double fetching = weights * (far_share / kFarBytesPerCycle + (1 - far_share) / kNearBytesPerCycle);
   // From layer to layer a thread keeps its pixels in its own cache, unless it shares them with other threads.
   const bool shares_pixels = cut.strips < layout.strips;
-  const double moving = g_tune[10] ? patch_bytes / kFarBytesPerCycle : shares_pixels ? (static_cast<double>(patch_bytes) + rows * columns * static_cast<double>(layout.element_bytes)) / kFarBytesPerCycle
-                                      : static_cast<double>(patch_bytes) / kNearBytesPerCycle;
-  const double task = std::max(arithmetic, fetching) + std::min(arithmetic, fetching) / 2 + moving + kTaskCycles;
+  const double moving =
+      shares_pixels
+          ? (static_cast<double>(patch_bytes) + rows * columns * static_cast<double>(layout.element_bytes)) /
+                kFarBytesPerCycle
+          : static_cast<double>(patch_bytes) / kNearBytesPerCycle;
+  const double task =
+      std::max(arithmetic, fetching) + std::min(arithmetic, fetching) / 2 + moving + kTaskCycles;
   if (tasks == 1 || problem.threads == 1) return rounds * task;
   // Cores rarely run at one speed, and the last task is time that the others spend waiting.
-  return (rounds + (g_tune[7] ? g_tune[7] / 100.0 : 0.2)) * task + kMinTaskCycles / 2;
+  return (rounds + 0.2) * task + kMinTaskCycles / 2;
 }
 
 Cut choose_cut(const NarrowPart::Problem& problem, const WordLayout& layout) {
   const ConvShape& s = problem.shape;
   const auto patch_bytes = [&](const PixelBox& box) { return Patch(problem, layout, box).bytes(); };
   int64_t most_rows = kMostWordRows;
-  while (most_rows > kFewestRows && patch_bytes(box_of(s, most_rows)) > (g_tune[6] ? g_tune[6] << 10 : kLargestPatch)) most_rows /= 2;
+  while (most_rows > kFewestRows && patch_bytes(box_of(s, most_rows)) > kLargestPatch) most_rows /= 2;
   Cut best{box_of(s, most_rows), layout.strips};
   double least = estimate(problem, layout, best, patch_bytes(best.box));
   const int64_t fewest_parts = ceil_div(s.output_pixels(), most_rows);
@@ -111,7 +116,9 @@ class WordProduct final : public NarrowPart {
   WordWeights pack(const Filters& filters, std::byte* memory, int threads) const override {
     return layout_.pack(filters, memory, threads);
   }
-  int64_t tasks() const override { return count_boxes(problem_.shape, cut_.box) * layout_.sets * column_parts_; }
+  int64_t tasks() const override {
+    return count_boxes(problem_.shape, cut_.box) * layout_.sets * column_parts_;
+  }
 
   void run(const WordWeights& weights, const NarrowOperands& operands, int64_t task) const override {
     const int64_t set = task / column_parts_ % layout_.sets;
@@ -143,11 +150,7 @@ class WordProduct final : public NarrowPart {
     skip_columns(block.target.finish, channels.first);
     const auto stage = [&] { patch_.stage(box, image, operands.zero_point, staged); };
     if (layout_.merged > 1 && !has_bytes()) return multiply_merged_floats(block, box, staged, stage);
-    if (g_tune[11] & 1 && !patch_.is_staged()) {  // TUNE
-      for (int64_t r = 0; r < box.count(); ++r) for (int64_t i = 0; i < layout_.segment_words * 4; i += 64) __builtin_prefetch(image + rows[r].source + i, 0, 2);
-    }
-    if (g_tune[11] & 2) for (int64_t i = 0; i < 2 * layout_.strip_bytes; i += 64) __builtin_prefetch(block.b + i, 0, 2);
-    if (patch_.is_staged() && !(g_tune[8] & 4)) stage();
+    if (patch_.is_staged()) stage();
     int32_t row_sums[kMostWordRows];
     if (!weights.ones.empty()) {
       sum_rows(block, weights, row_sums);
@@ -189,14 +192,16 @@ class WordProduct final : public NarrowPart {
     problem_.kernels.multiply(block);
   }
 
-  // A weight of zero does not hide an element that is not finite. So if there is one, each group is multiplied
-  // with the others' channels cleared.
+  // A weight of zero does not hide an element that is not finite. So if there is one, each group is
+  // multiplied with the others' channels cleared.
   template <class Stage>
-  void multiply_merged_floats(WordBlock block, const PixelBox& box, std::byte* staged, const Stage& stage) const {
+  void multiply_merged_floats(WordBlock block, const PixelBox& box, std::byte* staged,
+                              const Stage& stage) const {
     const int64_t bytes = patch_.bytes();
     if (box.count() < cut_.box.count()) std::memset(staged, 0, bytes);
     stage();
-    if (are_finite(reinterpret_cast<const uint16_t*>(staged), bytes / 2)) return problem_.kernels.multiply(block);
+    if (are_finite(reinterpret_cast<const uint16_t*>(staged), bytes / 2))
+      return problem_.kernels.multiply(block);
     const int64_t group_bytes = layout_.channels / layout_.merged * layout_.element_bytes;
     const int64_t columns = block.target.columns = layout_.columns / layout_.merged;
     for (int64_t group = 0; group < layout_.merged; ++group) {

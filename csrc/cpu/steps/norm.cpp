@@ -27,11 +27,13 @@ struct NormStep {
 
   void run_rows(const Frame& frame, int64_t first, int64_t count, float* tile) const {
     const int64_t start = first * columns;
-    const auto floats = [&](Ref ref) { return ref.block == kNoBlock ? nullptr : frame.at<float>(ref) + start; };
+    const auto floats = [&](Ref ref) {
+      return ref.block == kNoBlock ? nullptr : frame.at<float>(ref) + start;
+    };
     if (widen) widen(tile, frame.at<uint16_t>(x) + start, nullptr, nullptr, count * columns);
     float* y = wide.block == kNoBlock ? tile : floats(wide);
-    norm_kernels().norm({widen ? tile : floats(x), floats(residual), frame.at<float>(scale), frame.at<float>(bias), y,
-                         count, columns, epsilon});
+    norm_kernels().norm({widen ? tile : floats(x), floats(residual), frame.at<float>(scale),
+                         frame.at<float>(bias), y, count, columns, epsilon});
     if (narrow) narrow(frame.at<uint16_t>(half) + start, y, nullptr, nullptr, count * columns);
   }
 

@@ -152,7 +152,7 @@ Result::Result(int64_t rows, int64_t columns)
 void Result::expect(const std::string& what, Doubles sums, double tolerance) const {
   for (size_t i = 0; i < sums.size(); ++i) {
     const double x = sums[i] + (epilogue_.bias ? bias_[i % bias_.size()] : 0.0) +
-               (epilogue_.residual ? residual_[i] : 0.0);
+                     (epilogue_.residual ? residual_[i] : 0.0);
     sums[i] = activated(std::clamp<double>(x, epilogue_.low, epilogue_.high), epilogue_.activation);
   }
   expect_close(what, values_, sums, tolerance);
@@ -160,8 +160,8 @@ void Result::expect(const std::string& what, Doubles sums, double tolerance) con
 
 }  // namespace mg::cpu
 
-// With the argument `narrow`, it checks only the products of bytes and halves. With `tiles`, it checks only the
-// AMX kernels, on the model.
+// With the argument `narrow`, it checks only the products of bytes and halves. With `tiles`, it checks only
+// the AMX kernels, on the model.
 int main(int count, char** arguments) {
   using namespace mg::cpu;  // NOLINT(google-build-using-namespace)
   using mg::DType;

@@ -1,4 +1,5 @@
-// The AMX variant of the kernel file MG_KERNEL_FILE, on the model of its instructions and the baseline's vectors.
+// The AMX variant of the kernel file MG_KERNEL_FILE, on the model of its instructions and the baseline's
+// vectors.
 #define MG_ISA tile_model
 #define MG_VARIANT_baseline
 #define MG_TILE_MODEL

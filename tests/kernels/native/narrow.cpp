@@ -50,8 +50,14 @@ class NarrowResult {
   NarrowResult(DType input, int64_t pixels, int64_t columns)
       : has_bytes_(itemsize(input) == 1),
         bias_(random_elements(has_bytes_ ? DType::Float32 : input, columns)),
-        residual_(random_elements(has_bytes_ ? any_dtype() : pick(0, 2) == 0 ? DType::Float32 : input, pixels * columns)),
-        values_(has_bytes_ ? any_dtype() : pick(0, 2) == 0 ? DType::Float32 : input, pixels * columns),
+        residual_(random_elements(has_bytes_        ? any_dtype()
+                                  : pick(0, 2) == 0 ? DType::Float32
+                                                    : input,
+                                  pixels * columns)),
+        values_(has_bytes_        ? any_dtype()
+                : pick(0, 2) == 0 ? DType::Float32
+                                  : input,
+                pixels * columns),
         scales_(columns) {
     for (float& scale : scales_) scale = std::ldexp(1.0F, static_cast<int>(pick(-15, -13)));
     if (pick(0, 2) != 0) operands.bias = bias_.bytes.data();
@@ -128,11 +134,14 @@ void check_shape(const NarrowKernels& kernels, DType dtype, const ConvShape& s, 
   const bool has_bytes = dtype == DType::Int8;
   const bool extremes = pick(0, 3) == 0;
   const int64_t depth = s.in_channels / s.groups * s.taps();
-  Elements input = random_elements(has_bytes ? random_byte_dtype() : dtype, s.input_pixels() * s.in_channels, extremes);
-  const Elements weights = random_elements(has_bytes ? random_byte_dtype() : dtype, depth * s.out_channels, extremes);
+  Elements input =
+      random_elements(has_bytes ? random_byte_dtype() : dtype, s.input_pixels() * s.in_channels, extremes);
+  const Elements weights =
+      random_elements(has_bytes ? random_byte_dtype() : dtype, depth * s.out_channels, extremes);
   Elements zero_points = random_elements(weights.dtype, s.out_channels);
   const bool is_centred = !has_bytes || pick(0, 1) == 0;
-  for (int64_t i = 0; is_centred && i < s.out_channels; ++i) zero_points.set(i, weights.dtype == DType::UInt8 ? 128 : 0);
+  for (int64_t i = 0; is_centred && i < s.out_channels; ++i)
+    zero_points.set(i, weights.dtype == DType::UInt8 ? 128 : 0);
   const auto zero_point = static_cast<int32_t>(has_bytes ? input[0] : 0);
   // It must reach only the sums that it is part of.
   if (!has_bytes && pick(0, 3) == 0) input.set(pick(0, input.size() - 1), NAN);
@@ -172,7 +181,9 @@ void check_shape(const NarrowKernels& kernels, DType dtype, const ConvShape& s, 
 void check_narrow_convolutions(const NarrowKernels& kernels, DType dtype) {
   for (int round = 0; round < 40; ++round) {
     const int64_t rows = round % 10 == 0 ? pick(500, 600) : pick(1, round % 2 == 0 ? 70 : 5);
-    const int64_t depth = round % 10 == 1 ? pick(1000, 2200) : round % 3 == 0 ? 32 * pick(1, 4) : pick(1, 150);
+    const int64_t depth = round % 10 == 1  ? pick(1000, 2200)
+                          : round % 3 == 0 ? 32 * pick(1, 4)
+                                           : pick(1, 150);
     check_shape(kernels, dtype, product_shape(rows, depth, pick(1, round % 10 == 3 ? 600 : 100)));
   }
   for (int round = 0; round < 150; ++round) {

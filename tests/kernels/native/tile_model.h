@@ -1,5 +1,6 @@
-// AMX's instructions in plain C++, after Intel's pseudocode, in place of cpu/kernels/narrow/amx_instructions.h.
-// It stops the program wherever the processor would raise an exception.
+// AMX's instructions in plain C++, after Intel's pseudocode, in place of
+// cpu/kernels/narrow/amx_instructions.h. It stops the program wherever the processor would raise an
+// exception.
 #pragma once
 
 #include <bit>
@@ -42,9 +43,11 @@ inline Register& configured(int tile) {
 inline void configure(const void* shapes) {
   const auto* bytes = static_cast<const uint8_t*>(shapes);
   require(bytes[0] == 1, "an unknown palette");
-  for (int i = 1; i < 64; ++i) require((i >= 16 && i < 32) || (i >= 48 && i < 56) || bytes[i] == 0, "a reserved byte");
+  for (int i = 1; i < 64; ++i)
+    require((i >= 16 && i < 32) || (i >= 48 && i < 56) || bytes[i] == 0, "a reserved byte");
   for (int tile = 0; tile < 8; ++tile) {
-    const Register& t = registers[tile] = {bytes[48 + tile], bytes[16 + 2 * tile] | bytes[17 + 2 * tile] << 8};
+    const Register& t =
+        registers[tile] = {bytes[48 + tile], bytes[16 + 2 * tile] | bytes[17 + 2 * tile] << 8};
     require(t.rows <= 16 && t.row_bytes <= 64 && (t.rows == 0) == (t.row_bytes == 0), "an invalid shape");
   }
 }
@@ -82,11 +85,13 @@ void store(void* to, int64_t stride) {
 inline float flushed(float x) { return std::fabs(x) < 0x1p-126F ? x * 0 : x; }
 
 // The even and the odd halves are summed apart, and subnormals are zero.
-inline uint32_t sum_halves(const Register& c, const Register& a, const Register& b, int64_t row, int64_t column) {
+inline uint32_t sum_halves(const Register& c, const Register& a, const Register& b, int64_t row,
+                           int64_t column) {
   const auto widened = [](uint32_t half) { return flushed(std::bit_cast<float>(half << 16)); };
   float sums[2] = {};
   for (int64_t k = 0; k < 2 * b.rows; ++k) {
-    const float product = widened(a.get<uint16_t>(row, k)) * widened(b.get<uint16_t>(k / 2, 2 * column + k % 2));
+    const float product =
+        widened(a.get<uint16_t>(row, k)) * widened(b.get<uint16_t>(k / 2, 2 * column + k % 2));
     sums[k % 2] = flushed(sums[k % 2] + product);
   }
   return std::bit_cast<uint32_t>(flushed(c.get<float>(row, column) + flushed(sums[0] + sums[1])));
@@ -95,7 +100,8 @@ inline uint32_t sum_halves(const Register& c, const Register& a, const Register&
 template <class Left>
 uint32_t sum_bytes(const Register& c, const Register& a, const Register& b, int64_t row, int64_t column) {
   auto sum = c.get<uint32_t>(row, column);
-  for (int64_t k = 0; k < 4 * b.rows; ++k) sum += a.get<Left>(row, k) * b.get<int8_t>(k / 4, 4 * column + k % 4);
+  for (int64_t k = 0; k < 4 * b.rows; ++k)
+    sum += a.get<Left>(row, k) * b.get<int8_t>(k / 4, 4 * column + k % 4);
   return sum;
 }
 
@@ -105,8 +111,11 @@ void multiply() {
   Register& c = configured(C);
   const Register& a = configured(A);
   const Register& b = configured(B);
-  require(c.rows == a.rows && a.row_bytes == 4 * b.rows && b.row_bytes == c.row_bytes, "shapes that disagree");
-  const auto sum = Left == DType::BFloat16 ? sum_halves : Left == DType::Int8 ? sum_bytes<int8_t> : sum_bytes<uint8_t>;
+  require(c.rows == a.rows && a.row_bytes == 4 * b.rows && b.row_bytes == c.row_bytes,
+          "shapes that disagree");
+  const auto sum = Left == DType::BFloat16 ? sum_halves
+                   : Left == DType::Int8   ? sum_bytes<int8_t>
+                                           : sum_bytes<uint8_t>;
   for (int64_t row = 0; row < c.rows; ++row) {
     for (int64_t column = 0; column < c.row_bytes / 4; ++column) {
       const uint32_t bits = sum(c, a, b, row, column);

@@ -103,8 +103,8 @@ std::vector<uint16_t> round_to_halves(Floats& values, DType dtype) {
 void attend_in_halves(Attention op, const NarrowKernels& kernels, DType dtype, Floats& query, Floats& key,
                       Floats& value, Floats& result) {
   const auto narrowed = [&](const Pages& wide, const std::vector<uint16_t>& halves) {
-    return Pages{{reinterpret_cast<const std::byte*>(halves.data()), wide.batch_stride / 2, wide.head_stride / 2,
-                  wide.row_stride / 2, 2},
+    return Pages{{reinterpret_cast<const std::byte*>(halves.data()), wide.batch_stride / 2,
+                  wide.head_stride / 2, wide.row_stride / 2, 2},
                  2,
                  cast_kernels().find(dtype, DType::Float32)};
   };
@@ -177,7 +177,8 @@ void check_attention(const NarrowKernels* kernels, DType dtype) {
     Floats value = random_floats(op.batch * op.key_heads * op.keys * op.value_features);
     op.query = lay_out(query, op.heads, op.queries, op.features, false);
     op.key = as_pages(lay_out(key, op.key_heads, op.keys, op.features, !kernels && pick(0, 2) == 0));
-    op.value = as_pages(lay_out(value, op.key_heads, op.keys, op.value_features, !kernels && pick(0, 2) == 0));
+    op.value =
+        as_pages(lay_out(value, op.key_heads, op.keys, op.value_features, !kernels && pick(0, 2) == 0));
     Floats mask = random_floats(op.batch * op.queries * op.keys);
     for (auto row = mask.begin(); row != mask.end(); row += op.keys) {
       std::fill(row + pick(0, 3) * op.keys / 3, row + op.keys, pick(0, 1) == 0 ? -INFINITY : -FLT_MAX);
@@ -196,7 +197,10 @@ void check_attention(const NarrowKernels* kernels, DType dtype) {
     for (int64_t i = 0; i < op.batch * op.heads * op.queries; ++i) {
       attend_plainly(op, i / op.queries / op.heads, i / op.queries % op.heads, i % op.queries, expected);
     }
-    expect_close("attention", result, expected, !kernels ? 2e-6 : dtype == DType::BFloat16 ? 0x1p-8 : 0x1p-11);
+    expect_close("attention", result, expected,
+                 !kernels                   ? 2e-6
+                 : dtype == DType::BFloat16 ? 0x1p-8
+                                            : 0x1p-11);
   }
 }
 

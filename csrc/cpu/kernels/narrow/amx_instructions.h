@@ -1,5 +1,5 @@
-// AMX's eight tile registers, each up to 16 rows of 64 bytes. The tests put a plain model in this file's place.
-// It is assembly because the intrinsics of GCC do not say that they touch memory.
+// AMX's eight tile registers, each up to 16 rows of 64 bytes. The tests put a plain model in this file's
+// place. It is assembly because the intrinsics of GCC do not say that they touch memory.
 #pragma once
 
 #include "cpu/kernels/simd.h"

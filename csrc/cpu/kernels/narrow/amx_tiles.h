@@ -64,25 +64,25 @@ class AmxProduct {
         rows_(block),
         step_words_(words_per_step(block.segment_words, kTileSide)),
         steps_(block.segment_count * block.segment_words / step_words_),
-        rows_per_turn_(round_up(ceil_div(2 * kTileSide, steps_), g_tune[3] ? g_tune[3] : kWays)),
+        rows_per_turn_(round_up(ceil_div(2 * kTileSide, steps_), kWays)),
         steps_per_turn_(steps_ / ceil_div(2 * kTileSide, rows_per_turn_)) {}
 
   void run() {
     configure();
     const int64_t strips = ceil_div(block_.target.columns, kTileSide);
-    const int64_t fitting = (g_tune[0] ? g_tune[0] << 10 : kResidentBytes) / (2 * block_.strip_bytes);
+    const int64_t fitting = kResidentBytes / (2 * block_.strip_bytes);
     const int64_t group = 2 * (fitting > 0 ? fitting : 1);
     const int64_t steps_per_group = steps_ * ceil_div(rows_.count, 2) * (group / 2);
     for (int64_t first = 0; first < strips; first += group) {
       const int64_t end = lesser(first + group, strips);
       ahead_ = address_of(block_.b) + end * block_.strip_bytes;
-      lines_per_step_ = ceil_div(lesser(group, strips - end) * block_.strip_bytes, kCacheLine * steps_per_group);
-      if (g_tune[1] && lines_per_step_ >= g_tune[1]) lines_per_step_ = g_tune[1] - 1;
+      lines_per_step_ =
+          ceil_div(lesser(group, strips - end) * block_.strip_bytes, kCacheLine * steps_per_group);
       for (int64_t tile = 0; tile < rows_.count; tile += 2) {
         for (int64_t strip = first; strip < end; strip += 2) multiply_square(tile, strip, strip + 1 < end);
       }
     }
-    if (!g_tune[9]) tiles::release();
+    tiles::release();
     finish_waiting(2 * kTileSide);
   }
 
@@ -114,7 +114,6 @@ class AmxProduct {
     const std::byte* lower = block_.a + rows_.sources[is_tall ? tile + 1 : tile];
     const std::byte* b = block_.b + strip * block_.strip_bytes;
     const int64_t stride = block_.row_stride;
-    const bool streams = g_tune[2] == 0;
     tiles::zero<0>();
     tiles::zero<1>();
     tiles::zero<2>();
@@ -123,15 +122,15 @@ class AmxProduct {
     for (int64_t segment = 0; segment < block_.segment_count; ++segment) {
       const int64_t end = block_.segments[segment] + block_.segment_words * kWordSize;
       for (int64_t at = block_.segments[segment]; at < end; at += step_words_ * kWordSize) {
-        streams ? tiles::stream<4>(upper + at, stride) : tiles::load<4>(upper + at, stride);
-        g_tune[2] == 2 ? tiles::stream<6>(b, kTileRowBytes) : tiles::load<6>(b, kTileRowBytes);
+        tiles::stream<4>(upper + at, stride);
+        tiles::load<6>(b, kTileRowBytes);
         tiles::multiply<Left, 0, 4, 6>();
         if (is_wide) {
-          g_tune[2] == 2 ? tiles::stream<7>(b + block_.strip_bytes, kTileRowBytes) : tiles::load<7>(b + block_.strip_bytes, kTileRowBytes);
+          tiles::load<7>(b + block_.strip_bytes, kTileRowBytes);
           tiles::multiply<Left, 1, 4, 7>();
         }
         if (is_tall) {
-          streams ? tiles::stream<5>(lower + at, stride) : tiles::load<5>(lower + at, stride);
+          tiles::stream<5>(lower + at, stride);
           tiles::multiply<Left, 2, 5, 6>();
           if (is_wide) tiles::multiply<Left, 3, 5, 7>();
         }

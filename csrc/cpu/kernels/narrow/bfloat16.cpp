@@ -35,7 +35,9 @@ struct Dot : PlainDot {
 #else
   // What `vdpbf16ps` does, in two turns.
   static constexpr int kParts = 2;
-  static MG_INLINE UintVec part(UintVec word, int index) { return index == 0 ? word & 0xFFFF0000 : word << 16; }
+  static MG_INLINE UintVec part(UintVec word, int index) {
+    return index == 0 ? word & 0xFFFF0000 : word << 16;
+  }
   static MG_INLINE void add(UintVec& sum, UintVec a, UintVec b) {
     auto total = bit_cast<Vec>(sum);
     accumulate(total, bit_cast<Vec>(a), bit_cast<Vec>(b));
@@ -68,6 +70,6 @@ const NarrowKernels bfloat16_kernels = {.name = MG_VARIANT_NAME,
                                         .strip_of_columns = strip_of_columns<kStripColumns, kArrange>,
                                         .strips_of_rows = strips_of_rows<kStripColumns, kArrange>,
                                         .copy_pixels = copy_pixels,
-.narrow_row = narrow_row<DType::BFloat16>};
+                                        .narrow_row = narrow_row<DType::BFloat16>};
 
 }  // namespace mg::cpu::MG_ISA

@@ -1,5 +1,5 @@
-// Depthwise convolution, which has no depth to fill a word with. `Term::add(sum, pixel, count, weights)` widens
-// a vector of channels, and adds its product with the weights.
+// Depthwise convolution, which has no depth to fill a word with. `Term::add(sum, pixel, count, weights)`
+// widens a vector of channels, and adds its product with the weights.
 #pragma once
 
 #include "cpu/kernels/narrow/finish.h"
@@ -18,7 +18,8 @@ MG_INLINE void sum_taps(const DepthwiseBlock& block, int64_t pixel, int64_t chan
     MG_UNROLL
     for (int v = 0; v < Vectors; ++v) {
       const auto factors = load<UintVec>(weights + v * vector_bytes);
-      MG_EACH_WAY Term::add(sums[way][v], sources[way] + (channel + v * kLanes) * Term::kSize, count, factors);
+      MG_EACH_WAY Term::add(sums[way][v], sources[way] + (channel + v * kLanes) * Term::kSize, count,
+                            factors);
     }
   }
   MG_EACH_WAY {

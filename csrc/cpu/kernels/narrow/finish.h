@@ -6,7 +6,6 @@
 #include "cpu/kernels/simd_math.h"
 #include "cpu/kernels/tile.h"
 
-namespace mg::cpu { extern int g_tune[16]; }  // TUNE
 namespace mg::cpu::MG_ISA {
 namespace {
 
@@ -91,7 +90,8 @@ void narrow_row(const float* from, float factor, void* to, int64_t count) {
   auto* halves = static_cast<uint16_t*>(to);
   int64_t i = 0;
   for (; i + kLanes <= count; i += kLanes) store(halves + i, to_halves<Half>(load(from + i) * factor));
-  if (i < count) store_lanes(halves + i, to_halves<Half>(load_first(from + i, count - i) * factor), count - i);
+  if (i < count)
+    store_lanes(halves + i, to_halves<Half>(load_first(from + i, count - i) * factor), count - i);
 }
 
 template <DType Operand>
@@ -139,7 +139,9 @@ MG_INLINE void finish_vectors(const WordTarget& target, const uint32_t* const (&
   if (f.residual) add_residual<Operand>(x, f, spots);
   if (f.is_bounded) x = bounded(x, f.low, f.high);
   if (f.activation != Activation::None) {
-    x = f.activation == Activation::Gelu ? gelu(x) : f.activation == Activation::Silu ? silu(x) : gelu_tanh(x);
+    x = f.activation == Activation::Gelu   ? gelu(x)
+        : f.activation == Activation::Silu ? silu(x)
+                                           : gelu_tanh(x);
   }
   write_result<Operand>(x, f, spots);
 }
@@ -154,7 +156,8 @@ MG_INLINE void finish_rows(const WordTarget& target, const SumTile& tile) {
     Spots spots;
     MG_EACH_WAY {
       rows[way] = lesser(first + way, last);
-      lines[way] = tile.sums + (tile.lines ? tile.lines[rows[way]] : rows[way] - tile.rows.first) * kSumColumns;
+      lines[way] =
+          tile.sums + (tile.lines ? tile.lines[rows[way]] : rows[way] - tile.rows.first) * kSumColumns;
       spots.places[way] = target.rows[rows[way]].place;
     }
     int64_t at = 0;
@@ -169,8 +172,8 @@ MG_INLINE void finish_rows(const WordTarget& target, const SumTile& tile) {
   }
 }
 
-// Most results are as narrow as the operands, and have no activation. Their loop has few branches, and keeps its
-// constants in registers, since the stores cannot be thought to change a copy.
+// Most results are as narrow as the operands, and have no activation. Their loop has few branches, and keeps
+// its constants in registers, since the stores cannot be thought to change a copy.
 template <DType Operand>
 [[gnu::noinline, gnu::flatten]] void finish_common_tile(const WordTarget& target, SumTile tile) {
   WordTarget known = target;
@@ -194,8 +197,7 @@ MG_INLINE int64_t size_of(DType dtype) {
 template <DType Operand>
 MG_INLINE void finish_tile(const WordTarget& target, const SumTile& tile) {
   const Finish& f = target.finish;
-  if (g_tune[8] & 1) return;  // TUNE
-  const bool is_common = size_of(f.dtype) < 4 && f.activation == Activation::None && !target.terms.row_sums && !(g_tune[8] & 2);
+  const bool is_common = size_of(f.dtype) < 4 && f.activation == Activation::None && !target.terms.row_sums;
   is_common ? finish_common_tile<Operand>(target, tile) : finish_any_tile<Operand>(target, tile);
 }
 
@@ -209,7 +211,6 @@ MG_INLINE void prefetch_target(const WordTarget& target, Range rows, Range colum
     }
   };
   const Finish& f = target.finish;
-  if (g_tune[4]) return;  // TUNE
   fetch(f.result, size_of(f.dtype));
   if (f.residual && f.residual != f.result) fetch(f.residual, size_of(f.residual_dtype));
 }

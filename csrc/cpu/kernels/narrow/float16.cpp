@@ -43,7 +43,7 @@ const NarrowKernels float16_kernels = {.name = MG_VARIANT_NAME,
                                        .strip_of_columns = strip_of_columns<kLanes, part_halves>,
                                        .strips_of_rows = strips_of_rows<kLanes, part_halves>,
                                        .copy_pixels = copy_pixels,
-.narrow_row = narrow_row<DType::Float16>};
+                                       .narrow_row = narrow_row<DType::Float16>};
 #else
 const NarrowKernels float16_kernels = {};
 #endif

@@ -41,7 +41,8 @@ template <bool Signed>
 MG_INLINE IntVec widen_bytes(LaneBytes bytes) {
 #if defined(__AVX512F__)
   const auto v = bit_cast<__m128i>(bytes);
-  return bit_cast<IntVec>(Signed ? _mm512_maskz_cvtepi8_epi32(0xFFFF, v) : _mm512_maskz_cvtepu8_epi32(0xFFFF, v));
+  return bit_cast<IntVec>(Signed ? _mm512_maskz_cvtepi8_epi32(0xFFFF, v)
+                                 : _mm512_maskz_cvtepu8_epi32(0xFFFF, v));
 #elif defined(__AVX2__)
   const __m128i v = _mm_cvtsi64_si128(bit_cast<int64_t>(bytes));
   return bit_cast<IntVec>(Signed ? _mm256_cvtepi8_epi32(v) : _mm256_cvtepu8_epi32(v));

@@ -107,8 +107,8 @@ void multiply_tile(const WordBlock& block, int64_t row, int64_t strip, uint32_t*
     for (int v = 0; v < Vectors; ++v) {
       UintVec line = sums[r][v];
       if constexpr (Dot::kPairsRows) {
-        line = bit_cast<UintVec>(
-            WordPairs{bit_cast<WordPairs>(sums[r & ~1][v])[r % 2], bit_cast<WordPairs>(sums[r | 1][v])[r % 2]});
+        line = bit_cast<UintVec>(WordPairs{bit_cast<WordPairs>(sums[r & ~1][v])[r % 2],
+                                           bit_cast<WordPairs>(sums[r | 1][v])[r % 2]});
       }
       store(to + r * kSumColumns + v * kLanes, line);
     }

@@ -1,4 +1,5 @@
-// Laying out the operands. `Arrange(strip, words)` turns plain rows of a strip into what the instruction wants.
+// Laying out the operands. `Arrange(strip, words)` turns plain rows of a strip into what the instruction
+// wants.
 #pragma once
 
 #include "cpu/kernels/narrow/lanes.h"

@@ -1,7 +1,7 @@
 // The single-threaded pieces of products and convolutions of narrow types. cpu/narrow/ puts them together.
 //
-// Processors multiply narrow numbers a *word* at a time: 32 bits that hold two halves or four bytes, which are
-// neighbours along the depth. Weights lie in *strips* of [words][strip_columns] words.
+// Processors multiply narrow numbers a *word* at a time: 32 bits that hold two halves or four bytes, which
+// are neighbours along the depth. Weights lie in *strips* of [words][strip_columns] words.
 #pragma once
 
 #include "base/dtype.h"
@@ -81,8 +81,8 @@ inline constexpr int kLargestPair = 128;
 // A row of the left operand is some *segments* of equal length, such as the lines of a window in an image.
 struct WordBlock {
   const std::byte* a;
-  bool is_signed;      // of a's bytes
-  int64_t row_stride;  // the usual distance between rows; all memory between two rows can be read
+  bool is_signed;           // of a's bytes
+  int64_t row_stride;       // the usual distance between rows; all memory between two rows can be read
   const int64_t* segments;  // in bytes, from the row's source
   int64_t segment_count;
   int64_t segment_words;
