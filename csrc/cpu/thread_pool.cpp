@@ -67,7 +67,8 @@ class Job {
 
   void drain(Share& share) {
     // Looking first leaves a finished share in every thread's cache, where adding would pass it around.
-    while (__atomic_load_n(&share.next, __ATOMIC_RELAXED) < share.end && !failed_.load(std::memory_order_relaxed)) {
+    while (__atomic_load_n(&share.next, __ATOMIC_RELAXED) < share.end &&
+           !failed_.load(std::memory_order_relaxed)) {
       const std::int64_t task = __atomic_fetch_add(&share.next, 1, __ATOMIC_RELAXED);
       if (task >= share.end) return;
       function_(context_, task);
@@ -84,8 +85,8 @@ class Job {
 
 class alignas(kCacheLine) Worker {
  public:
-  // A plain store, so that offers to many workers travel together. `wake` must follow. It can miss a worker that
-  // falls asleep at that instant, whose share the others then take.
+  // A plain store, so that offers to many workers travel together. `wake` must follow. It can miss a worker
+  // that falls asleep at that instant, whose share the others then take.
   void offer(Job& job, int share) {
     job_ = &job;
     share_ = share;

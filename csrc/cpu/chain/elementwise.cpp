@@ -65,7 +65,8 @@ std::vector<bool> choose_deferred(const Planner& planner) {
       reads_codes[value] = is_codes[codes] = true;
     }
     // A gather of single elements computes its indices on the way.
-    if (is_axis_reduction(*node) || (node->op == Op::Gather && graph.rank(node->operands[0]) == 1)) roots[value] = value;
+    if (is_axis_reduction(*node) || (node->op == Op::Gather && graph.rank(node->operands[0]) == 1))
+      roots[value] = value;
     if (!is_elementwise(*node)) continue;
     if (is_residual_of_norm(planner, *node)) {
       deferred[value] = true;

@@ -18,8 +18,8 @@ int64_t visible_keys(const float* mask, float hidden, int64_t keys) {
 MG_INLINE Vec& way_of(Vec& v, int /*way*/) { return v; }
 MG_INLINE Vec& way_of(Lockstep& v, int way) { return v.way[way]; }
 
-// A row's maximum, exponentials and sum each wait for the last, so several rows go together. V has a vector for
-// each.
+// A row's maximum, exponentials and sum each wait for the last, so several rows go together. V has a vector
+// for each.
 template <class V, int Rows = sizeof(V) / sizeof(Vec)>
 MG_INLINE void exponentiate_rows(ScoreRow* rows, int64_t keys, float scale, float hidden) {
   const auto each_row = [](const auto& body) __attribute__((always_inline)) {
@@ -48,7 +48,8 @@ MG_INLINE void exponentiate_rows(ScoreRow* rows, int64_t keys, float scale, floa
       each_row([&](int r) {
         const IntVec key = lane_indices() + static_cast<int32_t>(i - rows[r].visible.first);
         const Vec logits = masked(v[r], masks[0] ? load_up_to(masks[r] + i, keys - i) : Vec{});
-        v[r] = bit_cast<UintVec>(key) < static_cast<uint32_t>(rows[r].visible.count) ? logits : splat(-kInfinity);
+        v[r] = bit_cast<UintVec>(key) < static_cast<uint32_t>(rows[r].visible.count) ? logits
+                                                                                     : splat(-kInfinity);
       });
     } else if (masks[0]) {
       each_row([&](int r) { v[r] = masked(v[r], load(masks[r] + i)); });

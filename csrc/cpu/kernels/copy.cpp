@@ -44,11 +44,13 @@ void fill_rows(char* to, const char* from, MatrixCopy m, int64_t bytes) {
 
 // The second vector starts one word early, so that nothing is read past a row's last element.
 template <int... Lane>
-void copy_alternate_words(char* to, const char* from, MatrixCopy m, std::integer_sequence<int, Lane...> /*lanes*/) {
+void copy_alternate_words(char* to, const char* from, MatrixCopy m,
+                          std::integer_sequence<int, Lane...> /*lanes*/) {
   for (int64_t row = 0; row < m.rows; ++row, to += m.to_row, from += m.from_row) {
     for (int64_t column = 0; column < m.columns; column += kLanes) {
       const int64_t c = lesser(column, m.columns - kLanes);
-      store(to + c * 4, __builtin_shufflevector(load(from + c * 8), load(from + c * 8 + kVectorBytes - 4), (2 * Lane + 2 * Lane / kLanes)...));
+      store(to + c * 4, __builtin_shufflevector(load(from + c * 8), load(from + c * 8 + kVectorBytes - 4),
+                                                (2 * Lane + 2 * Lane / kLanes)...));
     }
   }
 }

@@ -219,7 +219,9 @@ void gather_windows(const ConvShape& s, const Image& image, Range rows, void* wi
 std::unique_ptr<Convolution> plan_convolution(const ConvShape& shape, int threads, bool reuses_weights) {
   // Audio often comes as an image that is one pixel wide, and the methods are quickest along x.
   if (shape.x.is_identity() && shape.x.input == 1 && shape.y.input * shape.z.input > 1) {
-    return plan_convolution({shape.batch, shape.in_channels, shape.out_channels, shape.groups, {}, shape.z, shape.y}, threads, reuses_weights);
+    return plan_convolution(
+        {shape.batch, shape.in_channels, shape.out_channels, shape.groups, {}, shape.z, shape.y}, threads,
+        reuses_weights);
   }
   if (auto narrow = plan_narrow_convolution(shape, threads)) return narrow;
   if (reuses_weights &&

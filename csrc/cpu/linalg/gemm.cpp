@@ -82,17 +82,20 @@ GemmPlan::GemmPlan(const Gemm& shape, int threads, int64_t batches) {
   choose_band(shape, batches);
 }
 
-// A thread takes consecutive tasks, and fetches least if they form a square. The rows that it comes back to must
-// stay in its cache.
+// A thread takes consecutive tasks, and fetches least if they form a square. The rows that it comes back to
+// must stay in its cache.
 void GemmPlan::choose_band(const Gemm& shape, int64_t batches) {
   const int64_t share = ceil_div(tasks() * batches, threads_);
-  const auto rows_of = [&](int64_t band) { return std::min(ceil_div(share, band), row_blocks_) * block_rows_; };
+  const auto rows_of = [&](int64_t band) {
+    return std::min(ceil_div(share, band), row_blocks_) * block_rows_;
+  };
   const auto fetched = [&](int64_t band) {
     return rows_of(band) + std::max(std::min(band, share), ceil_div(share, row_blocks_)) * block_columns_;
   };
   band_ = column_blocks_;
   for (int64_t band = 1; band < column_blocks_; band *= 2) {
-    const bool stays_cached = share <= band * row_blocks_ || rows_of(band) * shape.b.depth <= kCachedRowFloats;
+    const bool stays_cached =
+        share <= band * row_blocks_ || rows_of(band) * shape.b.depth <= kCachedRowFloats;
     if (stays_cached && fetched(band) < fetched(band_)) band_ = band;
   }
 }

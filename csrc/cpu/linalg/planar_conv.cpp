@@ -18,8 +18,8 @@ constexpr int64_t kMostBlockFloats = 512 << 10;
 constexpr int64_t kMostBlockLines = 32;
 constexpr int64_t kMostBlockWidth = 1536;
 
-// The planes are [z taps][lines][channels][stride][pitch]: a line's pixels are dealt out by their remainder, so that
-// a tap reads consecutive elements whatever the stride.
+// The planes are [z taps][lines][channels][stride][pitch]: a line's pixels are dealt out by their remainder,
+// so that a tap reads consecutive elements whatever the stride.
 struct PlanarBlock {
   int64_t lines;  // of the output
   int64_t width;
@@ -46,10 +46,10 @@ class PlanarConvolution final : public Convolution {
         slice_stride_(block.input_lines(s) * line_stride_) {
     for (int64_t c = 0; c < s.in_channels / s.groups; ++c) {
       for (int64_t tap = 0; tap < s.z.window * s.y.window; ++tap) {
-        const int64_t line = tap / s.y.window * slice_stride_ + tap % s.y.window * s.y.dilation * line_stride_;
+        const int64_t line =
+            tap / s.y.window * slice_stride_ + tap % s.y.window * s.y.dilation * line_stride_;
         for (int64_t x = 0; x < s.x.window * s.x.dilation; x += s.x.dilation) {
-          offsets_.push_back(line + c * channel_stride_ + x % s.x.stride * pitch_ +
-                             x / s.x.stride);
+          offsets_.push_back(line + c * channel_stride_ + x % s.x.stride * pitch_ + x / s.x.stride);
         }
       }
     }
@@ -76,8 +76,10 @@ class PlanarConvolution final : public Convolution {
         const int64_t left = task % across * block_.width;
         for (int64_t tap = 0; tap < s.z.window; ++tap) {
           const int64_t z = s.z.source(slice % s.z.output, tap);
-          const int64_t start = (slice / s.z.output * s.z.input + (s.z.contains(z) ? z : 0)) * s.y.input * s.x.input;
-          copy_planes(s.z.contains(z) ? operands.input + start * s.in_channels : nullptr, top, left, planes + tap * slice_stride_);
+          const int64_t start =
+              (slice / s.z.output * s.z.input + (s.z.contains(z) ? z : 0)) * s.y.input * s.x.input;
+          copy_planes(s.z.contains(z) ? operands.input + start * s.in_channels : nullptr, top, left,
+                      planes + tap * slice_stride_);
         }
         for (int64_t y = top; y < std::min(top + block_.lines, s.y.output); ++y) {
           compute_line(

@@ -42,8 +42,10 @@ class WinogradConvolution final : public Convolution {
     block_tiles_ = ceil_div(tiles_, round_up(ceil_div(tiles_, most), threads));
     // Where that would fetch more than passing the points from thread to thread, they share the weights out.
     const int64_t passed_bytes = points_ * tiles_ * (shape.in_channels + shape.out_channels) * kFloatBytes;
-    const int64_t rounds = weight_bytes() <= kCachedWeightBytes ? 1 : ceil_div(tiles_, block_tiles_ * threads);
-    shares_points_ = (rounds * threads - 1) * weight_bytes() > kPassingCost * passed_bytes && tiles_ <= kMostSharedTiles;
+    const int64_t rounds =
+        weight_bytes() <= kCachedWeightBytes ? 1 : ceil_div(tiles_, block_tiles_ * threads);
+    shares_points_ =
+        (rounds * threads - 1) * weight_bytes() > kPassingCost * passed_bytes && tiles_ <= kMostSharedTiles;
   }
 
   std::string weight_form() const override { return "winograd " + std::to_string(side_); }
@@ -83,7 +85,8 @@ class WinogradConvolution final : public Convolution {
   };
 
   int64_t shared_bytes() const {
-    const int64_t floats = point_stride(tiles_, shape_.in_channels) + point_stride(tiles_, shape_.out_channels);
+    const int64_t floats =
+        point_stride(tiles_, shape_.in_channels) + point_stride(tiles_, shape_.out_channels);
     return shares_points_ ? points_ * floats * kFloatBytes : 0;
   }
   // One flag for each tile, set as its input is transformed.
@@ -96,13 +99,15 @@ class WinogradConvolution final : public Convolution {
     const int64_t stride = point_stride(block_tiles_, block_columns_);
     parallel_tasks(threads_, ceil_div(tiles_, block_tiles_), [&](int64_t index) {
       const Range tiles{index * block_tiles_, std::min(block_tiles_, tiles_ - index * block_tiles_)};
-      auto* products = reinterpret_cast<float*>(thread_scratch(points_ * (stride + input_stride) * kFloatBytes));
+      auto* products =
+          reinterpret_cast<float*>(thread_scratch(points_ * (stride + input_stride) * kFloatBytes));
       float* inputs = products + points_ * stride;
       transform_inputs(operands, tiles, inputs, input_stride);
       for (int64_t column = 0; column < shape_.out_channels; column += block_columns_) {
         const Range columns{column, std::min(block_columns_, shape_.out_channels - column)};
         for (int64_t point = 0; point < points_; ++point)
-          multiply_point(operands, point, tiles.count, columns, {inputs, input_stride}, products + point * stride, columns.count);
+          multiply_point(operands, point, tiles.count, columns, {inputs, input_stride},
+                         products + point * stride, columns.count);
         transform_outputs(operands, tiles, columns, {products, stride}, columns.count);
       }
     });
@@ -114,19 +119,21 @@ class WinogradConvolution final : public Convolution {
     const int64_t stride = point_stride(tiles_, s.out_channels);
     auto* inputs = reinterpret_cast<float*>(operands.workspace);
     float* products = inputs + points_ * input_stride;
-    parallel_for(threads_, tiles_, static_cast<double>(points_ * s.in_channels) / 2, [&](int64_t begin, int64_t end) {
-      transform_inputs(operands, {begin, end - begin}, inputs + begin * s.in_channels, input_stride);
-    });
+    parallel_for(
+        threads_, tiles_, static_cast<double>(points_ * s.in_channels) / 2, [&](int64_t begin, int64_t end) {
+          transform_inputs(operands, {begin, end - begin}, inputs + begin * s.in_channels, input_stride);
+        });
     parallel_tasks(threads_, ceil_div(s.out_channels, block_columns_) * points_, [&](int64_t task) {
       const int64_t point = task % points_;
       const int64_t column = task / points_ * block_columns_;
       multiply_point(operands, point, tiles_, {column, std::min(block_columns_, s.out_channels - column)},
                      {inputs, input_stride}, products + point * stride + column, s.out_channels);
     });
-    parallel_for(threads_, tiles_, static_cast<double>(points_ * s.out_channels) / 2, [&](int64_t begin, int64_t end) {
-      transform_outputs(operands, {begin, end - begin}, {0, s.out_channels},
-                        {products + begin * s.out_channels, stride}, s.out_channels);
-    });
+    parallel_for(threads_, tiles_, static_cast<double>(points_ * s.out_channels) / 2,
+                 [&](int64_t begin, int64_t end) {
+                   transform_outputs(operands, {begin, end - begin}, {0, s.out_channels},
+                                     {products + begin * s.out_channels, stride}, s.out_channels);
+                 });
   }
 
   void run_uneven_tiles(const ConvOperands& operands) const {
@@ -201,19 +208,31 @@ class WinogradConvolution final : public Convolution {
     }
   }
 
-  // Multiplies one point of the tiles by one block of columns, and meanwhile fetches the next point's operands.
-  void multiply_point(const ConvOperands& operands, int64_t point, int64_t tiles, Range columns, Points inputs,
-                      float* products, int64_t tile_stride) const {
+  // Multiplies one point of the tiles by one block of columns, and meanwhile fetches the next point's
+  // operands.
+  void multiply_point(const ConvOperands& operands, int64_t point, int64_t tiles, Range columns,
+                      Points inputs, float* products, int64_t tile_stride) const {
     const ConvShape& s = shape_;
     const int64_t point_floats = s.in_channels * width_;
     const auto* all_weights = reinterpret_cast<const float*>(operands.weights);
     const float* weights = all_weights + columns.first / width_ * panel_floats_ + point * point_floats;
     const int64_t next_column = (columns.first + columns.count) % s.out_channels;
-    const float* next = point + 1 < points_ ? weights + point_floats : all_weights + next_column / width_ * panel_floats_;
+    const float* next =
+        point + 1 < points_ ? weights + point_floats : all_weights + next_column / width_ * panel_floats_;
     const Lookahead lookahead{reinterpret_cast<const std::byte*>(next), panel_floats_ * kFloatBytes,
-                              point_floats * kFloatBytes, inputs.data + (point + 1) % points_ * inputs.stride};
-    gemm_kernels().multiply_block({inputs.data + point * inputs.stride, s.in_channels, weights, panel_floats_, products,
-                                   tile_stride, tiles, s.in_channels, columns.count, {}, lookahead});
+                              point_floats * kFloatBytes,
+                              inputs.data + (point + 1) % points_ * inputs.stride};
+    gemm_kernels().multiply_block({inputs.data + point * inputs.stride,
+                                   s.in_channels,
+                                   weights,
+                                   panel_floats_,
+                                   products,
+                                   tile_stride,
+                                   tiles,
+                                   s.in_channels,
+                                   columns.count,
+                                   {},
+                                   lookahead});
   }
 
   // Writes these channels of the tiles' pixels.

@@ -119,11 +119,12 @@ void plan_arg_reduction(Planner& planner, const Node& node) {
       planner.write(node.result(), node.attrs.flag(Attr::KeepDims) ? x.order : without_axes(x.order, {axis}))
           .ref;
   const bool goes_across = x.view.dtype == DType::Float32 && x.length < 128 && x.count >= 8;
-  planner.emit(std::string(info(node.op).name), [find, goes_across, largest, from = x.view.ref, to, rows = x.count,
-                                                 n = x.length](const Frame& frame) {
+  planner.emit(std::string(info(node.op).name), [find, goes_across, largest, from = x.view.ref, to,
+                                                 rows = x.count, n = x.length](const Frame& frame) {
     parallel_for(frame.threads, rows, 20 + static_cast<double>(n) / 2, [&](int64_t begin, int64_t end) {
       if (goes_across) {
-        return search_kernels().first_best(frame.at<float>(from) + begin * n, end - begin, n, largest, frame.at<int64_t>(to) + begin);
+        return search_kernels().first_best(frame.at<float>(from) + begin * n, end - begin, n, largest,
+                                           frame.at<int64_t>(to) + begin);
       }
       for (int64_t row = begin; row < end; ++row)
         frame.at<int64_t>(to)[row] = find(frame.at(from) + row * n * find.size, n);

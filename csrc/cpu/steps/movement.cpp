@@ -76,15 +76,18 @@ void gather_by_chain(Planner& planner, const Node& node) {
   builder.transpose_leaves(order);
   const View result = planner.write(node.result());
   const int64_t size = itemsize(result.dtype);
-  planner.emit(builder.name() + "+gather", [chain = builder.finish(root, order, result), function = find_take(size), from, to = result.ref, size](const Frame& frame) {
-    parallel_for(frame.threads, chain.tiles(), 2 * chain.tile_cycles(), [&](int64_t begin, int64_t end) {
-      Chain::Runner runner(chain, frame);
-      for (int64_t index = begin; index < end; ++index) {
-        const Chain::Tile tile = runner.compute(index);
-        function(frame.at(to) + tile.start * size, frame.at(from), reinterpret_cast<const int64_t*>(tile.data), tile.count, size);
-      }
-    });
-  });
+  planner.emit(
+      builder.name() + "+gather", [chain = builder.finish(root, order, result), function = find_take(size),
+                                   from, to = result.ref, size](const Frame& frame) {
+        parallel_for(frame.threads, chain.tiles(), 2 * chain.tile_cycles(), [&](int64_t begin, int64_t end) {
+          Chain::Runner runner(chain, frame);
+          for (int64_t index = begin; index < end; ++index) {
+            const Chain::Tile tile = runner.compute(index);
+            function(frame.at(to) + tile.start * size, frame.at(from),
+                     reinterpret_cast<const int64_t*>(tile.data), tile.count, size);
+          }
+        });
+      });
 }
 
 // The other way round: out[indices[i]] is set to updates[i], or has it added.

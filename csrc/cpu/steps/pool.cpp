@@ -110,7 +110,8 @@ struct PoolKernel {
     if (divide) fill(divisors, taps, width.output);
     for (int64_t row = begin; row < end; ++row) {
       const int64_t plane = row / height.output;
-      const std::byte* image = x + plane / depth.output * depth.input * height.input * width.input * stored_pixel();
+      const std::byte* image =
+          x + plane / depth.output * depth.input * height.input * width.input * stored_pixel();
       std::byte* stored = y + row * width.output * stored_pixel();
       std::byte* out = narrow ? divisors + width.output * pixel() : stored;
       combine_rows(image, plane % depth.output, row % height.output, scratch + width.before * pixel(), spare);
