@@ -65,7 +65,7 @@ endfunction()
 # Everything but the Metal device and the bindings.
 add_library(mpsgraph_objects OBJECT)
 mpsgraph_add_folders(mpsgraph_objects base memory device schedule runtime)
-mpsgraph_add_folders(mpsgraph_objects ir eval passes COLD)
+mpsgraph_add_folders(mpsgraph_objects ir eval passes coreml COLD)
 target_link_libraries(mpsgraph_objects PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(mpsgraph SHARED)

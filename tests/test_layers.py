@@ -13,7 +13,7 @@ LAYERS = [
     {"ir"},
     {"eval"},
     {"passes"},
-    {"device", "schedule"},
+    {"device", "schedule", "coreml"},
     {"cpu", "cuda", "metal"},
     {"runtime"},
     {"include", "mpsgraph", "facade"},

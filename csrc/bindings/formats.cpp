@@ -2,6 +2,8 @@
 
 #include "base/error.h"
 #include "bindings/bindings.h"
+#include "coreml/package.h"
+#include "coreml/writer.h"
 #include "ir/file.h"
 #include "ir/formats/replacing_file.h"
 #include "ir/text.h"
@@ -39,6 +41,25 @@ void replace_file(const std::string& path, std::string_view bytes) {
   formats::ReplacingFile file(path);
   file.write(bytes);
   file.commit();
+}
+
+// Each input has a list of shapes, and each axis is (lower, upper, preferred).
+void save_coreml(const Graph& graph, const std::string& path, const py::dict& shapes, py::handle precision) {
+  coreml::GivenShapes given;
+  for (const auto& [name, listed] : shapes) {
+    coreml::ShapeChoices& choices = given[name.cast<std::string>()];
+    for (const py::handle shape : listed) {
+      choices.emplace_back();
+      for (const py::handle axis : shape) {
+        const auto [lower, upper, preferred] = axis.cast<std::tuple<int64_t, int64_t, int64_t>>();
+        choices.back().push_back({lower, upper, preferred});
+      }
+    }
+  }
+  const auto dtype = precision.is_none() ? std::nullopt : std::optional(dtype_from_python(precision));
+  const Graph snapshot = extract(graph, graph.outputs());
+  const GilRelease without_gil;
+  coreml::save_package(coreml::write_model(snapshot, given, dtype), path);
 }
 
 // (op, source, operands, results) for each node outside regions.
@@ -85,6 +106,7 @@ void bind_formats(py::module_& module) {
   });
   module.def("graph_to_dot", to_dot);
   module.def("save_graph", save_graph);
+  module.def("save_coreml", save_coreml);
   module.def("replace_file", replace_file, without_gil);
   module.def("graph_to_bytes", graph_to_bytes);
   module.def("graph_from_bytes", graph_from_bytes);
