@@ -215,9 +215,11 @@ def layer(rng, x, other):
 
 @step
 def norm(rng, x, other):
-    return pick(
-        rng, lambda: mg.nn.group_norm(x[:, None], 1, eps=0.1)[:, 0], lambda: mg.nn.group_norm(x, 1, eps=0.1)
-    )()
+    if rng.random() < 0.5:
+        return mg.nn.group_norm(pick(rng, x[:, None], x), 1, eps=0.1).reshape(mg.shape(x))
+    # A group's row joins several channels, so it has padding after each.
+    channels = like(x, weights(rng, x, 1, FEATURES, 1), {1})
+    return mg.nn.group_norm(channels, 2, weights(rng, x, FEATURES), weights(rng, x, FEATURES), eps=0.1)
 
 
 @step

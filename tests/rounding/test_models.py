@@ -107,7 +107,10 @@ def test_a_session_hands_out_the_address_of_a_dense_cache():
 def test_transforms_and_determinants_of_a_changing_number_of_frames(device):
     model = onnx.parser.parse_model("""
         <ir_version: 9, opset_import: ["": 17]>
-        g (float[N, 2, 2] x) => (float[N, 2, 2] spectrum, float[N] volume) { spectrum = DFT(x) volume = Det(x) }
+        g (float[N, 2, 2] x) => (float[N, 2, 2] spectrum, float[N] volume) {
+            spectrum = DFT(x)
+            volume = Det(x)
+        }
     """)
     run = Checked(model, device)
     for frames in range(17, 23):

@@ -261,6 +261,26 @@ def test_only_backward_raises():
 
 
 @slow
+@pytest.mark.parametrize("grad_mode", [torch.no_grad, torch.enable_grad])
+def test_a_model_that_takes_derivatives_itself(grad_mode):
+    energy, x = nn.Sequential(nn.Linear(3, 4), nn.LayerNorm(4), nn.SiLU(), nn.Linear(4, 1)), torch.randn(2, 3)
+
+    def function(x):
+        return torch.func.grad(lambda x: energy(x).sum())(x), energy(x)
+
+    with grad_mode():
+        assert_close(compiled(function)(x), function(x))
+
+
+@slow
+def test_a_recurrent_layer_stays_one_op(executables):
+    model, x = nn.LSTM(3, 4, batch_first=True), torch.randn(2, 5, 3)
+    with torch._dynamo.config.patch(allow_rnn=True):
+        assert_close(compiled(model)(x), model(x))
+    assert "recurrent" in executables[0].dump()
+
+
+@slow
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_half_precision_and_autocast(device, dtype):
     model, x = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).eval(), torch.randn(2, 5, 16)

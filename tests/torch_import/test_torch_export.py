@@ -178,9 +178,38 @@ def test_layers_with_every_size_symbolic(device):
 
 
 @slow
-@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
-def test_recurrent_layers(kind, device):
-    check(kind(3, 4, 2, batch_first=True, bidirectional=True).eval(), torch.randn(2, 3, 3), device=device)
+@pytest.mark.filterwarnings("ignore:The tensor attributes", "ignore:LSTM with projections")
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (nn.LSTM, {"batch_first": True}),
+        (nn.LSTM, {"proj_size": 2, "bias": False}),
+        (nn.GRU, {}),
+        (nn.RNN, {"batch_first": True}),
+        (nn.RNN, {"nonlinearity": "relu", "bias": False}),
+    ],
+)
+def test_recurrent_layers_of_any_length(kind, options, device):
+    layer = kind(3, 4, 2, bidirectional=True, **options).eval()
+    check(layer, torch.randn(2, 5, 3), others=[(torch.randn(4, 7, 3),)], device=device)
+
+
+@slow
+def test_a_model_that_takes_derivatives_itself():
+    class Slope(nn.Linear):
+        def forward(self, x):
+            return torch.func.jvp(lambda x: nn.functional.layer_norm(x @ self.weight.T, [4]), (x,), (x,))
+
+    check(Slope(3, 4), torch.randn(2, 3))
+
+
+def test_a_derived_dimension_is_named_after_its_root():
+    pairs = Dim("pairs")
+    shapes = (({0: 2 * pairs}, {0: pairs}),)
+    graph = from_module(
+        Function(lambda x, y: x[::2] + y), (torch.ones(8), torch.ones(4)), dynamic_shapes=shapes
+    )
+    assert [x.shape for x in graph.inputs.values()] == [("2*pairs",), ("pairs",)]
 
 
 @slow

@@ -1,5 +1,8 @@
 """A part of the sweeps that `opinfo.py` and `torch_models.py` run in full, and two real models."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -45,14 +48,45 @@ def test_architectures(name, route):
     getattr(torch_models, route)(name, "cpu")
 
 
+def generated_texts(model, tokenizer, **inputs):
+    """In eager mode, and then with every op of the decoder and of the encoder in mpsgraph."""
+    torch.compiler.reset()
+    inputs["max_new_tokens"] = 12
+    expected = model.generate(**inputs)
+    for part in (model, model.get_encoder()):
+        part.forward = torch.compile(part.forward, backend=mpsgraph.torch.backend, fullgraph=True)
+    found = model.generate(**inputs, cache_implementation="static", disable_compile=True)
+    return [tokenizer.decode(tokens[0], skip_special_tokens=True).strip() for tokens in (expected, found)]
+
+
 def test_t5_translates_through_generate():
     import transformers
 
     tokenizer = transformers.AutoTokenizer.from_pretrained("google-t5/t5-small")
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained("google-t5/t5-small")
     inputs = tokenizer("translate English to German: The house is wonderful.", return_tensors="pt")
-    expected = model.generate(**inputs, max_new_tokens=12)
-    model.forward = torch.compile(model.forward, backend=mpsgraph.torch.backend, fullgraph=True)
-    found = model.generate(**inputs, max_new_tokens=12, cache_implementation="static", disable_compile=True)
-    assert found.tolist() == expected.tolist()
-    assert tokenizer.decode(found[0], skip_special_tokens=True) == "Das Haus ist wunderbar."
+    assert generated_texts(model, tokenizer, **inputs) == ["Das Haus ist wunderbar."] * 2
+
+
+def spoken(phonemes):
+    """At 16 kHz, by one of Piper's voices."""
+    import onnxruntime
+    from huggingface_hub import hf_hub_download
+
+    voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    model, settings = (hf_hub_download("rhasspy/piper-voices", file) for file in (voice, f"{voice}.json"))
+    codes = json.loads(Path(settings).read_text())["phoneme_id_map"]
+    ids = np.int64([[codes[symbol][0] for symbol in "_".join(f"^{phonemes}$")]])
+    feeds = {"input": ids, "input_lengths": np.int64([ids.size]), "scales": np.float32([0, 1, 0])}
+    audio = onnxruntime.InferenceSession(model).run(None, feeds)[0].ravel()
+    return np.interp(np.arange(0, len(audio), 22050 / 16000), np.arange(len(audio)), audio)
+
+
+def test_whisper_transcribes_through_generate():
+    import transformers
+
+    processor = transformers.AutoProcessor.from_pretrained("openai/whisper-tiny")
+    model = transformers.AutoModelForSpeechSeq2Seq.from_pretrained("openai/whisper-tiny")
+    speech = spoken("ðə hˈaʊs ɪz wˈʌndɚfəl.")  # noqa: RUF001
+    inputs = processor(speech, sampling_rate=16000, return_tensors="pt")
+    assert generated_texts(model, processor, **inputs, language="en") == ["The house is wonderful."] * 2

@@ -259,15 +259,18 @@ Padded pad_recurrent(Padder& padder, std::vector<Padded> operands) {
   padder.pack(operands[0], 0);
   const PaddedAxis steps = operands[0].axes[0];
   const int64_t states = operands[3].axes[0].extent();
-  const PaddedShape axes{{steps.extent() + states, steps.capacity() + states, steps.origins()}, batch, operands[3].axes[2]};
+  const PaddedShape axes{
+      {steps.extent() + states, steps.capacity() + states, steps.origins()}, batch, operands[3].axes[2]};
   if (!steps.varies()) return {padder.emit(operands), axes};
 
   const Tensor count = padder.number(steps.size());
-  const Tensor lengths = operands.size() == 5 ? minimum(operands[4].tensor, count) : broadcast_to(count, {batch.capacity()});
+  const Tensor lengths =
+      operands.size() == 5 ? minimum(operands[4].tensor, count) : broadcast_to(count, {batch.capacity()});
   operands.resize(5);
   operands[4].tensor = lengths;
   const Tensor result = padder.emit(operands);
-  return {update_slice(result, slice_axis(result, 0, steps.capacity(), INT64_MAX), {Extent(count), 0, 0}), axes};
+  return {update_slice(result, slice_axis(result, 0, steps.capacity(), INT64_MAX), {Extent(count), 0, 0}),
+          axes};
 }
 
 }  // namespace

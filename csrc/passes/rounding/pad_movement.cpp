@@ -218,12 +218,14 @@ Padded pad_gather(Padder& padder) {
   const bool is_weighted = padder.node.op == Op::WeightedGather;
   if (is_weighted) {
     for (const size_t i : {1, 2}) Padder::require_exact(operands[i], 0);
-    for (size_t axis = 1; axis < indices.axes.size(); ++axis) padder.align({{&indices, axis}, {&operands[2], axis}});
+    for (size_t axis = 1; axis < indices.axes.size(); ++axis)
+      padder.align({{&indices, axis}, {&operands[2], axis}});
   }
   const int64_t axis = padder.node.attrs.integer(Attr::Axis);
   PaddedShape axes = operands[0].axes;
   indices = positions_along(padder, indices, 1, axes[axis]);
-  axes.insert(axes.erase(axes.begin() + axis), indices.axes.begin() + (is_weighted ? 1 : 0), indices.axes.end());
+  axes.insert(axes.erase(axes.begin() + axis), indices.axes.begin() + (is_weighted ? 1 : 0),
+              indices.axes.end());
   return {padder.emit(operands), axes};
 }
 

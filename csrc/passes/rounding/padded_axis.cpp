@@ -106,7 +106,7 @@ std::optional<PaddedShape> regrouped(const PaddedShape& axes, const std::vector<
       }
       // Only a fixed part can be split off. One that varies may divide the capacity by chance.
       const bool stays_fixed = size->at_capacity == size->value && inner.capacity > inner.extent;
- const bool varies = taken.empty() && inner.origins && size->origins && !stays_fixed;
+      const bool varies = taken.empty() && inner.origins && size->origins && !stays_fixed;
       if (varies || inner.extent % wanted != 0 || inner.capacity % wanted != 0) return std::nullopt;
       taken.insert(taken.begin(), {wanted, wanted, 0});
       inner.extent /= wanted;

@@ -269,7 +269,7 @@ Rounder::Rounder(const Graph& graph, const std::vector<bool>& decides_extent, Sc
 Rounder::~Rounder() = default;
 
 Rounded Rounder::round(std::span<const InputBinding> inputs, std::span<const Buckets> buckets,
-                        Graph* padded) const {
+                       Graph* padded) const {
   Rounded rounding;
   // Each objection makes an extent exact or gives it more room, and both can happen only so often.
   for (Choice choice{scope_};;) {

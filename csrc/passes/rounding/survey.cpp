@@ -59,11 +59,12 @@ Rounder::Survey::Survey(const Graph& graph, const std::vector<bool>& decides_ext
     is_known[node.result()] = is_computed;
     for (const ValueId operand : node.operands) is_read[operand] = is_read[operand] || is_computed;
 
-    Role role{static_cast<uint32_t>(roles.size()), is_computed, is_computed && can_pass(type), clears_nan(graph, node)};
+    Role role{static_cast<uint32_t>(roles.size()), is_computed, is_computed && can_pass(type),
+              clears_nan(graph, node)};
     std::vector<size_t>& firsts = first_of_kinds[node.op];
     const auto alike = std::find_if(firsts.begin(), firsts.end(), [&](size_t first) {
-      return roles[first].is_computed == role.is_computed && roles[first].is_passed == role.is_passed && roles[first].clears_nan == role.clears_nan &&
-             graph.nodes()[first].attrs == node.attrs;
+      return roles[first].is_computed == role.is_computed && roles[first].is_passed == role.is_passed &&
+             roles[first].clears_nan == role.clears_nan && graph.nodes()[first].attrs == node.attrs;
     });
     alike == firsts.end() ? firsts.push_back(roles.size()) : void(role.kind = roles[*alike].kind);
     roles.push_back(role);

@@ -20,7 +20,7 @@ from mpsgraph._executable import checked_options
 
 from ._partition import partition
 from ._segment import Settings
-from ._tracing import decompositions, keeping_layers_whole
+from ._tracing import decompositions, differentiates, keeping_layers_whole
 
 Compiled = Callable[..., Any]
 
@@ -73,13 +73,22 @@ def _compile(module: fx.GraphModule, example_inputs: Sequence[Any], settings: Se
     results = module.graph.output_node().args[0]
     examples = [node.meta.get("example_value") if isinstance(node, fx.Node) else None for node in results]
     differentiable = [i for i, example in enumerate(examples) if getattr(example, "requires_grad", False)]
-    final_grad_mode = _drop_grad_modes(module)
     had_grad = torch.is_grad_enabled()
     compiler = aot_autograd(
         fw_compiler=compile_aten, decompositions=decompositions(), keep_inference_input_mutations=True
     )
-    with torch.no_grad(), keeping_layers_whole():
+    grad_modes = module.graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
+    final_grad_mode = grad_modes[-1].args[0] if grad_modes else None
+    # Either way, no result requires a gradient, and so AOTAutograd traces no backward pass.
+    if differentiates(module):
+        _detach_results(module, differentiable)
         compiled: Compiled = compiler(module, example_inputs)
+    else:
+        for node in grad_modes:
+            module.graph.erase_node(node)
+        module.recompile()
+        with torch.no_grad(), keeping_layers_whole():
+            compiled = compiler(module, example_inputs)
     if not had_grad and not final_grad_mode and not differentiable:
         return compiled
 
@@ -98,15 +107,14 @@ def _compile(module: fx.GraphModule, example_inputs: Sequence[Any], settings: Se
     return run_without_grad
 
 
-def _drop_grad_modes(module: fx.GraphModule) -> bool | None:
-    """With gradients off throughout, AOTAutograd traces no backward pass. Gives the mode that is set last."""
-    mode = None
-    for node in module.graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled):
-        (mode,) = node.args
-        module.graph.erase_node(node)
-    if mode is not None:
-        module.recompile()
-    return mode
+def _detach_results(module: fx.GraphModule, positions: Sequence[int]) -> None:
+    output = module.graph.output_node()
+    results = [*output.args[0]]
+    with module.graph.inserting_before(output):
+        for position in positions:
+            results[position] = module.graph.call_method("detach", (results[position],))
+    output.args = (tuple(results),)
+    module.recompile()
 
 
 class _NoBackward(torch.autograd.Function):  # type: ignore[misc]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from mpsgraph import DTypeError, Graph, Tensor, UnsupportedError, _ops
 from ._converters.sizes import require
 from ._importer import Importer, Values, has_dtype
 from ._tensors import SYMBOLS, Example, example_dtype, shape_of
-from ._tracing import functional
+from ._tracing import functional, keeping_sequences_symbolic
 from ._weights import Weight
 
 _MUTATIONS = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION, OutputKind.USER_INPUT_MUTATION)
@@ -40,7 +41,7 @@ def from_module(
         raise DTypeError(f"args must be a tuple of example arguments, not {type(args).__name__}")
     examples = (args,) if isinstance(args, torch.Tensor) else tuple(args)
     try:
-        with torch.no_grad():
+        with torch.no_grad(), keeping_sequences_symbolic():
             program = torch.export.export(module, examples, dict(kwargs or {}), dynamic_shapes=dynamic_shapes)
     except Exception as error:  # the module's own code runs, and may raise anything
         raise UnsupportedError(f"torch.export cannot trace this {type(module).__name__}: {error}") from error
@@ -92,6 +93,10 @@ def _dimension_names(examples: Sequence[Example]) -> dict[str, str]:
                 if source.name in known.source_name_to_debug_name:
                     names[str(size.node.expr)] = known.source_name_to_debug_name[source.name]
     return names
+
+
+def _renamed(size: int | str, names: Mapping[str, str]) -> int | str:
+    return size if isinstance(size, int) else re.sub(r"\w+", lambda word: names.get(word[0], word[0]), size)
 
 
 class _ProgramImporter:
@@ -154,7 +159,7 @@ class _ProgramImporter:
                 self._values[node] = None
                 continue
             shape = shape_of(example)
-            named = [dimensions.get(size, size) if isinstance(size, str) else size for size in shape]
+            named = [_renamed(size, dimensions) for size in shape]
             x = self._values[node] = self._graph.placeholder(named, example_dtype(example), name)
             self._names[node] = name
             for axis, size in enumerate(shape):

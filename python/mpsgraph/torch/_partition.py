@@ -12,7 +12,9 @@ from torch import fx
 import mpsgraph as mg
 
 from ._converters.layout import viewed
+from ._converters.recurrent import RECURRENT_OPS
 from ._importer import Importer
+from ._registry import op_name
 from ._segment import Segment, Settings
 
 
@@ -69,12 +71,9 @@ def _repeat_visible_views(graph: fx.Graph) -> set[fx.Node]:
 
 
 def _draws_random_numbers(node: fx.Node) -> bool:
-    """Those come from PyTorch, so that `torch.manual_seed` holds. Attention has the tag for its dropout."""
+    """Those come from PyTorch, so that `torch.manual_seed` holds. Layers have the tag for their dropout."""
     is_tagged = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
-    is_inert = node.target is torch.ops.aten.scaled_dot_product_attention.default or (
-        node.target in (torch.ops.aten.lstm.input, torch.ops.aten.gru.input)
-    )
-    return is_tagged and not is_inert
+    return is_tagged and op_name(node.target) not in ("scaled_dot_product_attention.default", *RECURRENT_OPS)
 
 
 def _refused(graph: fx.Graph, in_pytorch: set[fx.Node], settings: Settings) -> set[fx.Node]:

@@ -7,6 +7,7 @@ from . import (  # noqa: F401
     indexing,
     layers,
     layout,
+    recurrent,
     reductions,
     sizes,
     sorting,

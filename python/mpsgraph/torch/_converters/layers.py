@@ -1,4 +1,4 @@
-"""Products, norms, attention and recurrent layers."""
+"""Products, norms and attention."""
 
 from __future__ import annotations
 
@@ -274,39 +274,3 @@ def encoder_layer(
         else:
             x = mg.nn.layer_norm(x + block(x), width, scale, shift, eps)
     return x
-
-
-@converts("lstm.input", "gru.input")
-def recurrent(
-    node: Node,
-    x: Tensor,
-    initial: Any,
-    parameters: Sequence[Tensor],
-    has_biases: bool,
-    layers: int,
-    dropout: float,
-    train: bool,
-    bidirectional: bool,
-    batch_first: bool,
-) -> list[Tensor]:
-    directions, count = 1 + bidirectional, 4 if has_biases else 2
-    if len(parameters) != layers * directions * count:
-        raise UnsupportedError("proj_size is not supported")
-    if train and dropout and layers > 1:
-        raise UnsupportedError("dropout is for training; call the model's eval()")
-    finals = []
-    for layer in range(layers):
-        outputs = []
-        for direction in range(directions):
-            cell = layer * directions + direction
-            weights: Any = parameters[cell * count : (cell + 1) * count]
-            options: dict[str, Any] = {"reverse": direction == 1, "batch_first": batch_first}
-            if node.name == "lstm":
-                output, state = mg.nn.lstm(x, *weights, hx=(initial[0][cell], initial[1][cell]), **options)
-                finals.append([*state])
-            else:
-                output, hidden = mg.nn.gru(x, *weights, hx=initial[cell], **options)
-                finals.append([hidden])
-            outputs.append(output)
-        x = mg.concat(outputs, axis=-1)
-    return [x, *(mg.stack(states) for states in zip(*finals, strict=True))]
