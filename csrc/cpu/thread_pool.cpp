@@ -15,6 +15,8 @@
 #include <new>
 #include <thread>
 
+#include "cpu/read_ahead.h"
+
 namespace mg::cpu {
 namespace {
 
@@ -124,11 +126,12 @@ class alignas(kCacheLine) Worker {
 
   // May return early for `offered`, which can be withdrawn: the worker then spins afresh.
   void await(State wanted) {
+    ReadAhead& read_ahead = ReadAhead::of_this_thread();
     const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
     do {
       for (int spin = 0; spin < 128; ++spin) {
         if (state_.load(std::memory_order_acquire) == wanted) return;
-        relax();
+        if (!read_ahead.advance()) relax();
       }
       // Where threads outnumber cores, the one that we wait for may need this core.
       if (std::chrono::steady_clock::now() > deadline - kYieldingTime) std::this_thread::yield();

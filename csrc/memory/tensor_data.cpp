@@ -112,6 +112,9 @@ bool same_view(const TensorData& a, const TensorData& b) {
 
 bool may_overlap(const TensorData& a, const TensorData& b) {
   if (!comparable(a, b)) return false;
+  // A run asks this of every output and input, and nearly all lie in buffers that are far apart.
+  if (base_of(a) >= base_of(b) + b.buffer->size() || base_of(b) >= base_of(a) + a.buffer->size())
+    return false;
   const auto [a_first, a_last] = a.byte_range();
   const auto [b_first, b_last] = b.byte_range();
   if (a_first == a_last || b_first == b_last) return false;

@@ -215,22 +215,38 @@ void emit_product(Planner& planner, const Node& node, const RightOperand& b, Val
   });
 }
 
+bool is_rounded_product(const Planner& planner, const Node& node) {
+  return node.op == Op::BlockLinear && planner.options().rounds_activations &&
+         !half_weight(planner.graph(), node) && can_slice(layout_of(planner.graph(), node));
+}
+
+// Those of the next such product in the graph, or null.
+std::shared_ptr<const PackedSlices> following_slices(Planner& planner, const Node& node) {
+  const Graph& graph = planner.graph();
+  for (size_t i = graph.producer_index(node.result()).value_or(0) + 1; i < graph.nodes().size(); ++i) {
+    const Node& later = graph.nodes()[i];
+    if (is_rounded_product(planner, later)) return pack_blocks_once(planner, later, "slices", slice_weights);
+  }
+  return nullptr;
+}
+
 void emit_rounded_product(Planner& planner, const Node& node) {
   const auto packed = pack_blocks_once(planner, node, "slices", slice_weights);
   const View a = read_as_rows(planner, node.operand("x"));
   FusedResult result(planner, "block_linear(int8)", node.result(), node.operand("bias"),
                      FusedResult::Layout::RowMajor);
-  const RoundedGemm shape{nullptr,         a.strides[0], a.shape[0],
-                          packed->weights, nullptr,      packed->weights.columns};
-  result.emit({a.ref},
-              [a = a.ref, packed, c = result.refs(), shape, scratch = planner.scratch(shape.scratch_bytes()),
-               threads = planner.threads()](const Frame& frame) {
-                RoundedGemm gemm = shape;
-                gemm.a = frame.at<float>(a);
-                gemm.c = frame.at<float>(c.sums);
-                gemm.epilogue = c.epilogue(frame);
-                multiply(gemm, frame.at(scratch), threads);
-              });
+  RoundedGemm shape{nullptr, a.strides[0], a.shape[0], packed->weights, nullptr, packed->weights.columns};
+  const auto next = following_slices(planner, node);
+  if (next) shape.next_weights = {next->weights.data, static_cast<size_t>(packed_bytes(next->weights))};
+  result.emit({a.ref}, [a = a.ref, packed, next, c = result.refs(), shape,
+                        scratch = planner.scratch(shape.scratch_bytes()),
+                        threads = planner.threads()](const Frame& frame) {
+    RoundedGemm gemm = shape;
+    gemm.a = frame.at<float>(a);
+    gemm.c = frame.at<float>(c.sums);
+    gemm.epilogue = c.epilogue(frame);
+    multiply(gemm, frame.at(scratch), threads);
+  });
 }
 
 void plan_batched_matmul(Planner& planner, const Node& node) {
@@ -301,10 +317,9 @@ bool has_block_linear(const Graph& graph, const Node& node) {
 }
 
 void plan_block_linear(Planner& planner, const Node& node) {
+  if (is_rounded_product(planner, node)) return emit_rounded_product(planner, node);
   const std::optional<TensorData> halves = half_weight(planner.graph(), node);
   if (!halves) {
-    if (planner.options().rounds_activations && can_slice(layout_of(planner.graph(), node)))
-      return emit_rounded_product(planner, node);
     const auto packed = pack_blocks_once(planner, node, "panels", pack_weights<QuantizedWeights>);
     return emit_product(planner, node, {packed->matrix, {}, packed}, node.operand("bias"));
   }

@@ -11,14 +11,12 @@ using ByteVec = int8_t __attribute__((vector_size(sizeof(Vec))));
 constexpr int kQuads = kSlice / 4;
 constexpr int64_t kWordRow = kPanelWidth * 4;
 constexpr int64_t kHalfRow = kPanelWidth * 2;
-// How far ahead of the weights to prefetch; the hardware's own prefetcher starts too late.
-constexpr int64_t kReadAhead = 2048;
 constexpr uint32_t kEachByte = 0x01010101;
 
 constexpr bool is_signed(CodeKind kind) { return kind == SignedByte || kind == Level; }
 
-// A `CodeDot` adds up, in each lane, the products of that lane's four codes with four of a row's. `take` prepares
-// the codes for all the rows, and adds `kSignedBias` to signed ones.
+// A `CodeDot` adds up, in each lane, the products of that lane's four codes with four of a row's. `take`
+// prepares the codes for all the rows, and adds `kSignedBias` to signed ones.
 #if defined(MG_VARIANT_avx512_vnni) || defined(MG_VARIANT_avx_vnni)
 constexpr int kSignedBias = 128;
 
@@ -148,19 +146,20 @@ MG_INLINE UintVec read_quad(const std::byte* words, int quad, const int8_t* leve
 
 template <CodeKind Kind, int Groups, int Rows>
 void multiply_rows(const RoundedSlice* a, const SlicedWeights& b, const std::byte* panel, float* to,
-                   int64_t stride) {
+                   int64_t stride, Prefetcher ahead) {
   constexpr int kGroupQuads = kQuads / Groups;
   constexpr int64_t kMostSliceBytes = code_rows(Kind) * kWordRow + 2 * kHalfRow * Groups;
   const int64_t slices = ceil_div(b.depth, kSlice);
   const bool has_offsets = b.has_offsets;
   const int64_t factor_bytes = (has_offsets ? 2 : 1) * kHalfRow * Groups;
+  const int64_t slice_bytes = factor_bytes + code_rows(Kind) * kWordRow;
+  const uintptr_t overshoot = (round_up(kMostSliceBytes, kCacheLine) - slice_bytes) * ahead.step / kCacheLine;
   Vec sums[Rows][kPanelVectors] = {};
   const std::byte* slice = panel + kWordRow;
-  for (const RoundedSlice* end = a + slices; a < end;
-       ++a, slice += factor_bytes + code_rows(Kind) * kWordRow) {
+  for (const RoundedSlice* end = a + slices; a < end; ++a, slice += slice_bytes) {
     MG_UNROLL
-    for (int64_t line = 0; line < kMostSliceBytes; line += kCacheLine)
-      prefetch(address_of(slice) + kReadAhead + line);
+    for (int64_t line = 0; line < kMostSliceBytes; line += kCacheLine) ahead.advance();
+    ahead.next -= overshoot;
     MG_UNROLL
     for (int group = 0; group < Groups; ++group) {
       CodeDot<Kind> dots[Rows][kPanelVectors];
@@ -170,7 +169,8 @@ void multiply_rows(const RoundedSlice* a, const SlicedWeights& b, const std::byt
         UintVec codes[kPanelVectors];
         MG_UNROLL
         for (int v = 0; v < kPanelVectors; ++v)
-          codes[v] = CodeDot<Kind>::take(read_quad<Kind>(slice + factor_bytes + v * sizeof(Vec), quad, b.levels));
+          codes[v] =
+              CodeDot<Kind>::take(read_quad<Kind>(slice + factor_bytes + v * sizeof(Vec), quad, b.levels));
         MG_UNROLL
         for (int r = 0; r < Rows; ++r) {
           const UintVec x = UintVec{} + load<uint32_t>(a[r * slices].codes + quad * int64_t{4});
@@ -207,7 +207,8 @@ void multiply_rows(const RoundedSlice* a, const SlicedWeights& b, const std::byt
   }
 }
 
-using RowsFunction = void (*)(const RoundedSlice*, const SlicedWeights&, const std::byte*, float*, int64_t);
+using RowsFunction = void (*)(const RoundedSlice*, const SlicedWeights&, const std::byte*, float*, int64_t,
+                              Prefetcher);
 
 // Only two heights are compiled, to keep the build short. Further single rows find the panel in the cache.
 struct TileFunctions {
@@ -227,51 +228,86 @@ constexpr TileFunctions kTiles[][2] = {{kFunctions<Bits4, 1>, kFunctions<Bits4, 
                                        {kFunctions<Level, 1>}};
 
 void multiply_tile(const RoundedSlice* a, int64_t rows, const SlicedWeights& b, int64_t panel, float* sums,
-                   int64_t sums_stride) {
+                   int64_t sums_stride, FetchedPart fetched) {
   const TileFunctions& functions = kTiles[static_cast<int>(b.kind)][b.groups - 1];
   const std::byte* weights = b.data + panel * b.panel_bytes;
-  if (rows == kRoundedTileRows) return functions.whole(a, b, weights, sums, sums_stride);
+  const Prefetcher ahead{
+      address_of(weights) + fetched.distance + b.panel_bytes * fetched.index / fetched.parts,
+      static_cast<uintptr_t>(ceil_div(kCacheLine, fetched.parts))};
+  if (rows == kRoundedTileRows) return functions.whole(a, b, weights, sums, sums_stride, ahead);
   for (int64_t r = 0; r < rows; ++r)
-    functions.one_row(a + r * ceil_div(b.depth, kSlice), b, weights, sums + r * sums_stride, 0);
+    functions.one_row(a + r * ceil_div(b.depth, kSlice), b, weights, sums + r * sums_stride, 0, ahead);
 }
 
-void round_row(const float* row, const SlicedWeights& b, RoundedSlice* slice) {
+// The lowest byte of each lane. GCC would narrow the lanes one by one if asked to do it in one step.
+MG_INLINE void store_low_bytes(int8_t* to, UintVec lanes) {
+#if defined(__AVX512F__)
+  store(to, _mm512_maskz_cvtepi32_epi8(0xFFFF, bit_cast<__m512i>(lanes)));
+#else
+  using LaneBytes = uint8_t __attribute__((vector_size(kLanes)));
+  store(to, __builtin_convertvector(__builtin_convertvector(lanes, ShortVec), LaneBytes));
+#endif
+}
+
+// The first four lanes are the sums of a, b, c and d.
+MG_INLINE Vec four_sums(Vec a, Vec b, Vec c, Vec d) {
+  const auto fold = [](Vec even, Vec odd) {
+    return interleave<0>(even, odd, kEachLane) + interleave<kLanes / 2>(even, odd, kEachLane);
+  };
+  Vec sums = fold(fold(a, c), fold(b, d));
+  if constexpr (kLanes > 8) sums += swap_lanes<8 % kLanes>(sums, kEachLane);
+  if constexpr (kLanes > 4) sums += swap_lanes<4 % kLanes>(sums, kEachLane);
+  return sums;
+}
+
+// Magnitudes are ordered like their bits, with NaN above infinity.
+MG_INLINE Vec larger_magnitude(Vec a, Vec b) {
+  const auto first = bit_cast<IntVec>(a);
+  const auto second = bit_cast<IntVec>(b);
+  return bit_cast<Vec>(first > second ? first : second);
+}
+
+void round_row(const float* row, const SlicedWeights& b, RoundedSlice* slices) {
   constexpr int kVectors = kSlice / kLanes;
   // Adding this leaves the nearest whole number in a float's lowest bits.
   constexpr float kRounder = 0x1.8p23F;
   // Keeps the scale's inverse finite.
   constexpr float kLeastRange = 0x1p-118F;
-  using LaneBytes = int8_t __attribute__((vector_size(kLanes)));
-  const int bias = is_signed(b.kind) ? kSignedBias : 1 << (code_rows(b.kind) - 1);
-  for (int64_t left = b.depth; left > 0; left -= kSlice, row += kSlice, ++slice) {
-    Vec x[kVectors];
+  const int64_t depth = b.depth;
+  const auto element = [&](int64_t at) { return at < depth ? load_up_to(row + at, depth - at) : Vec{}; };
+  // The ranges come first, since one loop would wait for each of them in turn.
+  for (int64_t first = 0; first < depth; first += kSlice) {
     Vec largest = splat(kLeastRange);
     MG_UNROLL
-    for (int64_t v = 0; v < kVectors; ++v) {
-      x[v] = left > v * kLanes ? load_up_to(row + v * kLanes, left - v * kLanes) : Vec{};
-      largest = maximum(largest, abs(x[v]));
-    }
-    const float range = reduce_max(largest);
-    slice->scale = range / 127;
+    for (int64_t v = 0; v < kVectors; ++v)
+      largest = larger_magnitude(largest, abs(element(first + v * kLanes)));
+    slices[first / kSlice].scale = reduce(largest, [](Vec x, Vec y) { return larger_magnitude(x, y); });
+  }
+  const int bias = is_signed(b.kind) ? kSignedBias : 1 << (code_rows(b.kind) - 1);
+  const bool is_one_group = b.groups == 1;
+  for (int64_t first = 0; first < depth; first += kSlice) {
+    RoundedSlice& slice = slices[first / kSlice];
+    const float range = slice.scale;
     Vec sums[2] = {};
     Vec code_sums[2] = {};
     MG_UNROLL
     for (int64_t v = 0; v < kVectors; ++v) {
-      const Vec shifted = x[v] * (127 / range) + kRounder;
-      store(slice->codes + v * kLanes, __builtin_convertvector(bit_cast<IntVec>(shifted), LaneBytes));
-      sums[2 * v / kVectors] += x[v];
-      // The codes of a slice that is not finite mean nothing, and its scale makes the results NaN.
-      code_sums[2 * v / kVectors] += is_nan(shifted) ? Vec{} : shifted - kRounder;
+      const Vec x = element(first + v * kLanes);
+      const Vec shifted = x * (127 / range) + kRounder;
+      store_low_bytes(slice.codes + v * kLanes, bit_cast<UintVec>(shifted));
+      sums[2 * v / kVectors] += x;
+      code_sums[2 * v / kVectors] += shifted - kRounder;
     }
-    if (b.groups == 1) {
-      sums[0] += sums[1];
-      code_sums[0] += code_sums[1];
+    Vec totals = four_sums(sums[0], sums[1], code_sums[0], code_sums[1]);
+    if (is_one_group) totals += swap_lanes<1>(totals, kEachLane);
+    // The codes of a slice that is not finite mean nothing, and its scale makes the results NaN.
+    const bool is_finite = range < kInfinity;
+    slice.scale = is_finite ? range / 127 : __builtin_nanf("");
+    MG_UNROLL
+    for (int group = 0; group < 2; ++group) {
+      slice.sums[group] = totals[group];
+      slice.corrections[group] = is_finite ? -bias * static_cast<int32_t>(totals[2 + group]) : 0;
     }
-    for (int group = 0; group < b.groups; ++group) {
-      slice->sums[group] = reduce_sum(sums[group]);
-      slice->corrections[group] = -bias * static_cast<int32_t>(reduce_sum(code_sums[group]));
-    }
-    if (!(range < kInfinity)) slice->scale = __builtin_nanf("");
   }
 }
 

@@ -45,12 +45,19 @@ constexpr int64_t code_rows(CodeKind kind) {
   return kind == CodeKind::SignedByte ? 8 : kind == CodeKind::Bits6 ? 6 : kind == CodeKind::Bits5 ? 5 : 4;
 }
 
+// What a tile prefetches: one of the equal parts of a panel's worth of bytes, this far past its own panel.
+struct FetchedPart {
+  int64_t distance;
+  int64_t index;
+  int64_t parts;
+};
+
 struct RoundedGemmKernels {
   // Writes the slices of one row. The last is padded with zeros.
   void (*round_row)(const float* row, const SlicedWeights& b, RoundedSlice* slices);
   // Writes the sums of up to kRoundedTileRows rows with one panel.
   void (*multiply_tile)(const RoundedSlice* a, int64_t rows, const SlicedWeights& b, int64_t panel,
-                        float* sums, int64_t sums_stride);
+                        float* sums, int64_t sums_stride, FetchedPart fetched);
 };
 
 MG_DECLARE_KERNELS(RoundedGemmKernels, rounded_gemm_kernels, avx512_vnni, avx_vnni, dotprod)

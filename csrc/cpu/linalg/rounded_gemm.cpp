@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/element.h"
+#include "cpu/read_ahead.h"
 #include "cpu/thread_pool.h"
 
 namespace mg::cpu {
@@ -17,6 +18,8 @@ constexpr uint32_t kEachByte = 0x01010101;
 // A block of rounded rows stays in the second-level cache while the panels pass by.
 constexpr int64_t kRowBlockBytes = 192 << 10;
 constexpr int64_t kColumnsPerPass = 64;
+// How far ahead of a stream of weights to prefetch; the hardware's own prefetcher starts too late.
+constexpr int64_t kStreamDistance = 8192;
 
 bool is_byte(float level) { return level == std::trunc(level) && std::abs(level) <= 127; }
 
@@ -179,13 +182,18 @@ void multiply(const RoundedGemm& gemm, std::byte* scratch, int threads) {
   const int64_t row_blocks = ceil_div(gemm.scratch_bytes(), kRowBlockBytes);
   const int64_t block_rows = round_up(ceil_div(gemm.rows, row_blocks), kRoundedTileRows);
   const int64_t passes = ceil_div(b.columns, kColumnsPerPass);
+  const int64_t pass_bytes = kColumnsPerPass / floats.panel_width * b.panel_bytes;
   const auto run_pass = [&](Range rows, Range columns) {
     alignas(64) float sums[kRoundedTileRows * kColumnsPerPass];
-    for (int64_t row = rows.first; row < rows.first + rows.count; row += kRoundedTileRows) {
+    // Several tiles share the fetching of the next pass, so that memory works while all of them compute.
+    const int64_t tiles = ceil_div(rows.count, kRoundedTileRows);
+    const int64_t distance = tiles == 1 ? kStreamDistance : pass_bytes;
+    for (int64_t tile = 0; tile < tiles; ++tile) {
+      const int64_t row = rows.first + tile * kRoundedTileRows;
       const int64_t height = std::min(kRoundedTileRows, rows.first + rows.count - row);
       for (int64_t i = 0; i < columns.count; i += floats.panel_width) {
         kernels.multiply_tile(rounded + row * slices, height, b, (columns.first + i) / floats.panel_width,
-                              sums + i, kColumnsPerPass);
+                              sums + i, kColumnsPerPass, {distance, tile, tiles});
       }
       floats.apply_epilogue(gemm.epilogue.at(row, columns.first), sums, kColumnsPerPass,
                             gemm.c + row * gemm.c_stride + columns.first, gemm.c_stride, height,
@@ -196,6 +204,8 @@ void multiply(const RoundedGemm& gemm, std::byte* scratch, int threads) {
   const double cycles =
       static_cast<double>((std::min(block_rows, gemm.rows) + 4) * b.depth * kColumnsPerPass) / 40;
   parallel_for(threads, ceil_div(gemm.rows, block_rows) * passes, cycles, [&](int64_t begin, int64_t end) {
+    const double fraction = static_cast<double>(begin % passes) / static_cast<double>(passes);
+    ReadAhead::of_this_thread().expect(gemm.next_weights, fraction, threads);
     for (int64_t task = begin; task < end; ++task) {
       const int64_t row = task / passes * block_rows;
       const int64_t column = task % passes * kColumnsPerPass;

@@ -1,7 +1,7 @@
 // Products of quantised weights with float32 rows that are first rounded to 8 bits, a slice at a time.
 #pragma once
 
-#include <optional>
+#include <span>
 
 #include "cpu/kernels/rounded_gemm.h"
 #include "cpu/linalg/quantized_weights.h"
@@ -24,6 +24,7 @@ struct RoundedGemm {
   float* c;
   int64_t c_stride;
   Epilogue epilogue;
+  std::span<const std::byte> next_weights;  // of the product that follows, if any
 
   int64_t scratch_bytes() const { return rows * ceil_div(b.depth, kSlice) * int64_t{sizeof(RoundedSlice)}; }
 };
