@@ -107,13 +107,17 @@ def main():
     parser.add_argument("--work", nargs="+", choices=text_generation.WORK, default=[*text_generation.WORK])
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--write-random", metavar="FILE.gguf", help="write a model of 1.2B random weights")
+    parser.add_argument("--perplexity", action="store_true", help="needs llama-perplexity beside llama-bench")
     options = parser.parse_args()
+    if options.perplexity and not (options.models and options.llama_bench):
+        parser.error("--perplexity needs a GGUF file and --llama-bench")
     if options.write_random:
         text_generation.write_random_model(options.write_random)
         return
     if options.models:
+        compare = text_generation.compare_perplexity if options.perplexity else text_generation.compare
         for model in options.models:
-            text_generation.compare(model, options)
+            compare(model, options)
         return
     if options.capacity:
         time_capacities(options.capacity, options.threads)

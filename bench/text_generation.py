@@ -2,11 +2,17 @@
 
 import importlib.util
 import json
+import os
+import re
 import statistics
 import subprocess
 import sys
 import time
+import timeit
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
+from pydoc_data.topics import topics
 
 import numpy as np
 
@@ -68,21 +74,37 @@ def ours(model, options):
     return lambda work: rate(complete, work, options.tokens, prompts_for(work))
 
 
+def printed_by(*command):
+    return subprocess.run(list(map(str, command)), capture_output=True, check=True, text=True)
+
+
 def llama_cpp(model, options):
+    """The first turn of each work tries both kinds of attention, and later turns use the faster."""
+    flash_attention = {}
+
     def measure(work):
         if work.sequences > 1:
             return None
-        sizes = (
-            ["-p", 0, "-n", options.tokens, "-d", work.prompt]
-            if work.decodes
-            else ["-p", work.prompt, "-n", 0]
-        )
-        command = [options.llama_bench, "-m", model, "-t", options.threads, "-r", 1, "-o", "json", *sizes]
-        command += ["-ngl", 0, "-nopo", 1] if options.device == "cpu" else []
-        printed = subprocess.run(list(map(str, command)), capture_output=True, check=True).stdout
-        return json.loads(printed)[0]["avg_ts"]
+        prompt, tokens, depth = (0, options.tokens, work.prompt) if work.decodes else (work.prompt, 0, 0)
+        flags = ["-m", model, "-t", options.threads, "-p", prompt, "-n", tokens, "-d", depth, "-r", 1]
+        flags += ["-fa", flash_attention.get(work, "on,off"), "-o", "json"]
+        flags += ["-ngl", 0, "-nopo", 1] if options.device == "cpu" else []
+        rates = [run["avg_ts"] for run in json.loads(printed_by(options.llama_bench, *flags).stdout)]
+        flash_attention.setdefault(work, ("on", "off")[np.argmax(rates)])
+        return max(rates)
 
     return measure
+
+
+def memory(model, options):
+    """How often in a second the threads can read as many bytes as the file has, doing nothing else."""
+    parts = np.ones((options.threads, os.path.getsize(model) // options.threads // 4), np.int32)
+    pool, passes = ThreadPoolExecutor(options.threads), 8
+
+    def read():
+        list(pool.map(lambda part: [part.max() for _ in range(passes)], parts))
+
+    return lambda work: passes / timeit.timeit(read, number=1) if work == WORK["decode"] else None
 
 
 def mlx_lm(model, options):
@@ -106,16 +128,37 @@ def compare(model, options):
     engines = {"mpsgraph": ours}
     if model.endswith(".gguf") and options.llama_bench:
         engines["llama.cpp"] = llama_cpp
+        engines |= {"memory": memory} if options.device == "cpu" else {}
     elif not model.endswith(".gguf") and sys.platform == "darwin" and importlib.util.find_spec("mlx_lm"):
         engines["mlx-lm"] = mlx_lm
     measures = [engine(model, options) for engine in engines.values()]
     print(f"{model}, {options.device}, {options.threads} threads, median tokens per second")
-    print(" " * 8 + "".join(f"{name:>11}" for name in engines))
+    print(" " * 8 + "".join(f"{name:>18}" for name in engines))
     for name in options.work:
         turns = [[measure(WORK[name]) for measure in measures] for _ in range(options.turns)]
         rates = [statistics.median(found) for found in zip(*turns, strict=True) if found[0]]
-        ratio = f"{rates[0] / rates[1]:8.2f}x" if len(rates) > 1 else ""
-        print(f"{name:8}" + "".join(f"{found:11.1f}" for found in rates) + ratio, flush=True)
+        cells = [f"{rates[0]:.1f}", *(f"{found:.1f} ({rates[0] / found:.2f}x)" for found in rates[1:])]
+        print(f"{name:8}" + "".join(f"{cell:>18}" for cell in cells), flush=True)
+
+
+def compare_perplexity(model, options):
+    """On Python's reference manual, as llama-perplexity scores it: the second half of each chunk.
+
+    The model must not start its texts with a special token, which that program would put in every chunk.
+    """
+    chunks, length = 4, 512
+    text = " ".join(" ".join(topics.values()).split())[:16_000]
+    generator = Generator(model, device=options.device, threads=options.threads)
+    losses = []
+    for ids in np.reshape(generator.tokenize(text)[: chunks * length], (chunks, length)):
+        logits, following = generator.logits(ids)[length // 2 : -1], ids[length // 2 + 1 :]
+        chosen = logits[np.arange(len(following)), following]
+        losses.append(np.log(np.exp(logits - chosen[:, None]).sum(axis=1)))
+    program = Path(options.llama_bench).with_name("llama-perplexity")
+    flags = ["-m", model, "-t", options.threads, "-c", length, "--chunks", chunks, "--no-escape", "-p", text]
+    theirs = float(re.findall(r"PPL = ([\d.]+)", printed_by(program, *flags).stderr)[-1])
+    ours = np.exp(np.mean(losses))
+    print(f"{model}: perplexity {ours:.3f}, and {theirs:.3f} in llama.cpp ({ours / theirs - 1:+.2%})")
 
 
 def write_random_model(path):
