@@ -70,8 +70,17 @@ def test_a_decoding_step_is_within_its_counts(standin, format):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("sampling", [{}, {"temperature": 0.8, "top_k": 40, "top_p": 0.9, "seed": 1}])
-@pytest.mark.parametrize("kind", ["gguf", "mlx", "unquantised"])
+@pytest.mark.parametrize(
+    ("kind", "sampling"),
+    [
+        ("gguf", {}),
+        ("gguf", {"temperature": 0.8, "top_k": 40, "top_p": 0.9}),
+        ("mlx", {}),
+        ("mlx", {"temperature": 0.8, "top_p": 0.9}),
+        ("unquantised", {}),
+        ("unquantised", {"temperature": 0.8, "min_p": 0.1}),
+    ],
+)
 def test_a_generators_token_is_one_encoder_of_kernels(standin, tmp_path, kind, sampling):
     path = tmp_path / "model.gguf" if kind == "gguf" else tmp_path
     if kind == "mlx":
@@ -87,7 +96,9 @@ def test_a_generators_token_is_one_encoder_of_kernels(standin, tmp_path, kind, s
 
     with Generator(path, device="metal", context=256, max_sequences=1) as generator:
         cost(generator, 2)
+        compilations = mg.stats()["compilations"]
         short, long = cost(generator, 2), cost(generator, 5)
+        assert mg.stats()["compilations"] == compilations
     added = long.selectors - short.selectors
     assert not [name for name in long.selectors if name.startswith("encodeToCommandBuffer")]
     assert (added["computeCommandEncoder"], added["blitCommandEncoder"]) == (3, 0)

@@ -211,6 +211,12 @@ def test_real_models(model):
 
 
 @pytest.mark.slow
+def test_a_repository_with_only_an_onnx_file():
+    found = Embedder("Xenova/all-MiniLM-L6-v2", device="cpu").encode(REAL_TEXTS[:5], normalize=True)
+    assert_same(found, reference("sentence-transformers/all-MiniLM-L6-v2").encode(REAL_TEXTS[:5]))
+
+
+@pytest.mark.slow
 def test_real_models_rerank():
     model, query = "cross-encoder/ms-marco-MiniLM-L6-v2", "What does the fox do?"
     assert_same(

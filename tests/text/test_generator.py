@@ -10,7 +10,7 @@ from tiny_models import expected_logits, is_greedy, random_weights, tokenizer, w
 
 import mpsgraph as mg
 from mpsgraph.text import Generator
-from mpsgraph.text._generating.programs import Programs
+from mpsgraph.text._generating.programs import CHUNK_LENGTHS, Programs, next_chunk
 
 WEIGHTS = random_weights()
 rng = np.random.default_rng(0)
@@ -98,6 +98,16 @@ def test_the_cache_is_not_copied(generator):
     before = mg.stats()["bytes_copied"]
     generator.generate([7, 8], max_tokens=3)
     assert mg.stats()["bytes_copied"] == before
+
+
+def test_chunks_cover_every_prompt_with_little_padding():
+    for length in range(1, 1100):
+        left, computed = length, 0
+        while left:
+            count, padded = next_chunk(left)
+            assert 0 < count <= padded and padded in (1, *CHUNK_LENGTHS)
+            left, computed = left - count, computed + padded
+        assert computed <= max(length + 16, length * 4 / 3)
 
 
 @pytest.mark.parametrize("settings", [{}, {"temperature": 1.0, "top_p": 0.9, "seed": 3}])

@@ -146,15 +146,17 @@ def test_the_command_answers_a_prompt(monkeypatch, capsys, folder, generator):
     assert json.loads(command(monkeypatch, capsys, folder, "The sky", *flags)[1])["tokens"] == drawn.tokens
 
 
-def test_the_command_chats(monkeypatch, capsys, folder, generator):
+@pytest.mark.parametrize("typed", [b"Hello\n\nWhy?\n", b"Hello\rWhy?"])
+def test_the_command_chats(monkeypatch, capsys, folder, generator, typed):
     history = [{"role": "system", "content": "Be brief"}]
     for turn in ("Hello", "Why?"):
         history.append({"role": "user", "content": turn})
         history.append({"role": "assistant", "content": generator.generate(history, max_tokens=12).text})
-    printed = command(monkeypatch, capsys, folder, "--system", "Be brief", given=b"Hello\n\nWhy?\n")[1]
+    printed = command(monkeypatch, capsys, folder, "--system", "Be brief", given=typed)[1]
     assert printed == "".join(message["content"] + "\n" for message in history[2::2])
 
 
-def test_the_command_reports_an_error(monkeypatch, capsys, folder):
-    status, _, error = command(monkeypatch, capsys, folder, "-", given="é".encode("utf-16"))
-    assert status == 1 and "not in UTF-8" in error
+@pytest.mark.parametrize("given", ["é".encode("cp1252"), "Why?".encode("utf-16-le")])
+def test_the_command_reports_an_error(monkeypatch, capsys, folder, given):
+    status, _, error = command(monkeypatch, capsys, folder, "-", given=given)
+    assert status == 1 and "line 1 of standard input is not UTF-8" in error

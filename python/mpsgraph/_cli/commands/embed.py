@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import argparse
 import os
-import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import IO
 
@@ -17,6 +16,7 @@ from numpy.typing import NDArray
 import mpsgraph as mg
 
 from .. import options, report
+from ..text_input import open_lines
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -36,14 +36,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     options.add_compiling(parser)
     options.add_json(parser)
-
-
-def _lines(file: Iterable[str], name: str) -> Iterator[str]:
-    for number, line in enumerate(file, 1):
-        # UTF-16 has NUL bytes, and the decoder marks other bytes that are not UTF-8 as lone surrogates.
-        if "\0" in line or line.encode(errors="ignore").decode() != line:
-            raise mg.FormatError(f"line {number} of {name} is not UTF-8 text; save the file as UTF-8")
-        yield line.removesuffix("\n")
 
 
 def _write_rows(file: IO[bytes], vectors: Iterable[NDArray[np.float32]], dimensions: int) -> int:
@@ -67,10 +59,9 @@ def run(args: argparse.Namespace) -> int:
     path: Path = args.output
     if path.suffix.lower() != ".npy" or not path.parent.is_dir() or path.is_dir():
         raise mg.Error(f"cannot write {path}: name an .npy file in a folder that exists")
-    source, name = (sys.stdin.fileno(), "the input") if args.file == "-" else (args.file, args.file)
     target = Path(os.path.realpath(path))
     with (
-        open(source, encoding="utf-8-sig", errors="surrogateescape", closefd=args.file != "-") as lines,
+        open_lines(args.file) as lines,
         # If anything fails, an older file at the path stays whole.
         tempfile.TemporaryDirectory(dir=target.parent, prefix=".mpsgraph-") as scratch,
     ):
@@ -79,9 +70,7 @@ def run(args: argparse.Namespace) -> int:
         dimensions = args.dimensions or embedder.dimensions
         written = Path(scratch, target.name)
         with written.open("wb") as file:
-            rows = _write_rows(
-                file, embedder.stream(_lines(lines, name), progress=None, **chosen), dimensions
-            )
+            rows = _write_rows(file, embedder.stream(lines, progress=None, **chosen), dimensions)
         written.replace(target)
     if args.json:
         report.print_json({"path": str(path), "rows": rows, "dimensions": dimensions})

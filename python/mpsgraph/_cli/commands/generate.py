@@ -5,12 +5,11 @@ from __future__ import annotations
 import argparse
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-import mpsgraph as mg
-
 from .. import options, report
+from ..text_input import open_lines
 
 if TYPE_CHECKING:
     from mpsgraph.text import Generator
@@ -61,26 +60,24 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _turns(prompt: str | None) -> Iterable[str]:
-    if prompt is None:
-        return (line for line in _lines() if line.strip())
-    return [_decoded(sys.stdin.buffer.read()).removesuffix("\n") if prompt == "-" else prompt]
+def _turns(prompt: str | None) -> Iterator[str]:
+    if prompt is not None and prompt != "-":
+        yield prompt
+        return
+    with open_lines("-") as lines:
+        if prompt:
+            yield "\n".join(lines)
+        else:
+            yield from (line for line in _asking(lines) if line.strip())
 
 
-def _lines() -> Iterator[str]:
+def _asking(lines: Iterator[str]) -> Iterator[str]:
     while True:
         if sys.stdin.isatty():
             print("> ", end="", file=sys.stderr, flush=True)
-        if not (line := sys.stdin.buffer.readline()):
+        if (line := next(lines, None)) is None:
             return
-        yield _decoded(line).removesuffix("\n")
-
-
-def _decoded(data: bytes) -> str:
-    try:
-        return data.decode("utf-8-sig").replace("\r\n", "\n")
-    except UnicodeDecodeError as error:
-        raise mg.FormatError(f"standard input is not in UTF-8: {error}") from None
+        yield line
 
 
 def _answer(generator: Generator, prompt: Any, args: argparse.Namespace) -> str:

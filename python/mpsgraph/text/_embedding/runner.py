@@ -72,7 +72,8 @@ class Runner:
     def __init__(self, backbone: Backbone, output: mg.Tensor, options: dict[str, Any]) -> None:
         """`output` is [rows, slots, features]."""
         self._backbone = backbone
-        self.executable = backbone.graph.compile({"output": output}, **options)
+        # Batches come in a few sizes already.
+        self.executable = backbone.graph.compile({"output": output}, **{"round_shapes": False, **options})
         self._batch_tokens = _CPU_BATCH_TOKENS if self.executable.device == "cpu" else _GPU_BATCH_TOKENS
         # By process, because a forked child has none of its parent's threads.
         self._lines: dict[int, _Line] = {}

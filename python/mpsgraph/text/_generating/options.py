@@ -29,7 +29,8 @@ def resolve_options(
     model: Llama, device: mg.Device, given: Mapping[str, Any]
 ) -> tuple[dict[str, Any], mg.DType]:
     """The options for `mg.compile`, and the dtype of the cache."""
-    options = {"precision": "auto", "activations": "auto", **given}
+    # Steps come in a few sizes already, and rounding those would copy the cache.
+    options = {"precision": "auto", "activations": "auto", "round_shapes": False, **given}
     is_quantized = any(weight.format for weight in model.checkpoint.weights.values())
     if _is_auto("activations", options["activations"]):
         options["activations"] = "int8" if is_quantized and device.name == "cpu" else None
