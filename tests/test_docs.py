@@ -103,6 +103,15 @@ def test_the_cpp_examples(page, tmp_path):
     shell(f"{configure}; cmake --build app/build; app/build/app", tmp_path)
 
 
+@pytest.mark.slow
+@each_version("c", "sh", names=["c.md"])
+def test_the_c_examples(page, tmp_path):
+    shell(*examples(page, "sh"), tmp_path)
+    (tmp_path / "main.c").write_text(*examples(page, "c"))
+    flags = f"-std=c99 -pedantic-errors -I{ROOT}/csrc/include -L$package -Wl,-rpath,$package"
+    shell(f"package=$(mpsgraph config --cmake-dir)/..; cc main.c {flags} -lmpsgraph; ./a.out", tmp_path)
+
+
 @each_version("sh")
 def test_commands_name_files_and_options_that_exist(page):
     """Also for those that set up an environment or run a benchmark, which no test can wait for."""

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from generators import api_reference, cpp_functions, declarations, docstrings, op_reference
+from generators import api_reference, cpp_functions, declarations, docstrings, kernel_variants, op_reference
 from mpsgraph import _core
 from released.public_names import python_names
 
@@ -24,6 +24,11 @@ def test_the_generated_files_are_current():
     outputs = runpy.run_path(str(ROOT / "scripts" / "generate"))["outputs"]()
     stale = [name for name, text in outputs if (ROOT / name).read_text() != text]
     assert stale == [], "run scripts/generate"
+
+
+def test_no_variant_outlives_its_kernel():
+    found = {path.relative_to(ROOT).as_posix() for path in (ROOT / kernel_variants.FOLDER).iterdir()}
+    assert found == dict(kernel_variants.units()).keys()
 
 
 def test_the_reference_reads_the_op_table_as_the_compiler_does():

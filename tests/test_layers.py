@@ -17,7 +17,7 @@ LAYERS = [
     {"cpu", "cuda", "metal"},
     {"runtime"},
     {"include", "mpsgraph", "facade"},
-    {"bindings"},
+    {"bindings", "c_api"},
 ]
 LEVELS = {folder: level for level, folders in enumerate(LAYERS) for folder in folders}
 DEVICES = LAYERS[LEVELS["cpu"]]

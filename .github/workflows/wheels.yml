@@ -23,6 +23,14 @@ jobs:
           name: wheels-${{ matrix.os }}
           path: wheelhouse/*.whl
 
+  swift:
+    runs-on: macos-15
+    steps:
+      - uses: actions/checkout@v4
+      - run: scripts/swift test
+      - run: scripts/swift run examples
+      - run: xcodebuild -scheme MPSGraphRuntime -destination generic/platform=iOS build
+
   metal:
     runs-on: macos-15
     steps:

@@ -1,9 +1,9 @@
-# The public C++ API, and what lets `find_package(mpsgraph)` find it inside the installed Python package.
+# The public C++ and C APIs, and what lets `find_package(mpsgraph)` find it inside the installed Python package.
 include(CMakePackageConfigHelpers)
 
-mpsgraph_add_folders(mpsgraph_objects facade COLD)
-# This one is on the path of every run.
-set_source_files_properties(executable.cpp TARGET_DIRECTORY mpsgraph_objects PROPERTIES COMPILE_OPTIONS "")
+mpsgraph_add_folders(mpsgraph_objects facade c_api COLD)
+# These are on the path of every run.
+set_source_files_properties(executable.cpp ../c_api/executable.cpp TARGET_DIRECTORY mpsgraph_objects PROPERTIES COMPILE_OPTIONS "")
 
 add_library(mpsgraph::mpsgraph ALIAS mpsgraph)
 target_compile_features(mpsgraph INTERFACE cxx_std_20)

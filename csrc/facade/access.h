@@ -31,6 +31,8 @@ inline DType to_public(mg::DType dtype) { return static_cast<DType>(dtype); }
 inline mg::Ints to_ints(const Ints& values) { return {values.begin(), values.end()}; }
 mg::Device& device_named(const std::string& name);
 std::vector<Dim> public_shape(const mg::Graph& graph, mg::ValueId value);
+// Throws, listing the names, if there is no such input or output.
+size_t position_of(const std::string& name, const std::vector<TensorInfo>& infos, const char* role);
 
 // Every getter throws for a handle that refers to nothing.
 struct Access {

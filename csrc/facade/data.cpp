@@ -54,6 +54,16 @@ Stats stats() {
   return {now.bytes_copied, now.bytes_allocated};
 }
 
+namespace {
+
+TensorData view_of(mg::BufferPtr buffer, DType dtype, const Ints& shape, const Ints& strides,
+                   int64_t offset) {
+  return Access::make(mg::from_buffer(std::move(buffer), to_core(dtype), to_ints(shape), offset, std::nullopt,
+                                      strides.empty() ? std::nullopt : std::optional(to_ints(strides))));
+}
+
+}  // namespace
+
 TensorData TensorData::borrow(const void* memory, int64_t size, bool readonly, DType dtype, const Ints& shape,
                               const Ints& strides, int64_t offset, std::shared_ptr<void> owner) {
   return guarded([&] {
@@ -61,9 +71,16 @@ TensorData TensorData::borrow(const void* memory, int64_t size, bool readonly, D
     mg::check_shape(extents);
     if (size < 0) size = mg::element_count(extents) * itemsize(dtype);
     if (!memory && size > 0) mg::fail(ErrorKind::Usage, "cannot wrap a null pointer");
-    return Access::make(mg::from_buffer(
-        mg::wrap_host(const_cast<void*>(memory), size, readonly, std::move(owner)), to_core(dtype), extents,
-        offset, std::nullopt, strides.empty() ? std::nullopt : std::optional(to_ints(strides))));
+    return view_of(mg::wrap_host(const_cast<void*>(memory), size, readonly, std::move(owner)), dtype, shape,
+                   strides, offset);
+  });
+}
+
+TensorData TensorData::wrap_metal(MetalBuffer buffer, DType dtype, const Ints& shape, const Ints& strides) {
+  return guarded([&] {
+    if (!buffer.object) mg::fail(ErrorKind::Usage, "cannot wrap a null MTLBuffer");
+    return view_of(mg::find_device("metal").import_handle(buffer.object, false, nullptr), dtype, shape,
+                   strides, buffer.offset);
   });
 }
 
@@ -132,6 +149,22 @@ std::span<const std::byte> TensorData::bytes() const {
   const mg::TensorData& view = Access::view(*this);
   wait_for_host_access(view, false);
   return {view.address(), static_cast<size_t>(view.nbytes())};
+}
+
+std::span<std::byte> TensorData::mutable_bytes() const {
+  const mg::TensorData& view = Access::view(*this);
+  wait_for_host_access(view, true);
+  return {view.address(), static_cast<size_t>(view.nbytes())};
+}
+
+MetalBuffer TensorData::metal_buffer() const {
+  const mg::TensorData& view = Access::view(*this);
+  return guarded([&] {
+    const mg::NativeHandle handle = view.buffer->native_handle();
+    if (!handle.object) mg::fail(ErrorKind::Usage, "this memory is in no MTLBuffer; use to(\"metal\")");
+    view.buffer->wait_until_idle();
+    return MetalBuffer{handle.object, handle.offset + view.offset};
+  });
 }
 
 void* TensorData::host_address(DType dtype, bool writing) const {

@@ -2,6 +2,7 @@
 
 #include "facade/builder.h"
 #include "runtime/command_buffer.h"
+#include "runtime/run_queue.h"
 
 namespace mpsgraph {
 
@@ -15,6 +16,7 @@ struct Compiled {
   std::shared_ptr<mg::Executable> core;
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
+  std::unique_ptr<mg::RunQueue> queue;
 };
 
 const Compiled& compiled(const Executable& executable) { return Access::state<Compiled>(executable); }
@@ -37,38 +39,37 @@ std::string names_of(const std::vector<TensorInfo>& infos) {
 std::vector<TensorData> in_order(const NamedData& given, const std::vector<TensorInfo>& infos,
                                  const char* role) {
   std::vector<TensorData> ordered(infos.size());
-  for (const auto& entry : given) {
-    const auto found = std::find_if(infos.begin(), infos.end(),
-                                    [&](const TensorInfo& info) { return info.name == entry.first; });
-    if (found == infos.end()) {
-      throw Error(Error::Kind::Usage, mg::str("there is no ", role, " '", entry.first, "'; the ", role,
-                                              "s are ", names_of(infos)));
-    }
-    ordered[found - infos.begin()] = entry.second;
-  }
+  for (const auto& [name, data] : given) ordered[detail::position_of(name, infos, role)] = data;
   return ordered;
 }
 
-// Calls `launch` with the core's views of the feeds and results, and hands back the results that it made.
+// The core's views of the feeds, and then of the results.
+std::vector<mg::TensorData> views_of(const Compiled& state, std::span<const TensorData> feeds,
+                                     std::span<const TensorData> results) {
+  if (feeds.size() != state.inputs.size() || results.size() != state.outputs.size()) {
+    mg::fail(ErrorKind::Usage, "got ", feeds.size(), " feeds and ", results.size(),
+             " results, but the inputs are ", names_of(state.inputs), " and the outputs are ",
+             names_of(state.outputs));
+  }
+  std::vector<mg::TensorData> views;
+  views.reserve(feeds.size() + results.size());
+  for (size_t i = 0; i < feeds.size(); ++i) {
+    if (!feeds[i])
+      mg::fail(ErrorKind::Usage, "input '", state.inputs[i].name, "' is missing; the inputs are ",
+               names_of(state.inputs));
+    views.push_back(Access::view(feeds[i]));
+  }
+  for (const TensorData& result : results)
+    result ? views.push_back(Access::view(result)) : void(views.emplace_back());
+  return views;
+}
+
+// Calls `launch` with the views of the feeds and results, and hands back the results that it made.
 template <class Launch>
 void call(const Compiled& state, std::span<const TensorData> feeds, std::span<TensorData> results,
           Launch launch) {
   guarded([&] {
-    if (feeds.size() != state.inputs.size() || results.size() != state.outputs.size()) {
-      mg::fail(ErrorKind::Usage, "got ", feeds.size(), " feeds and ", results.size(),
-               " results, but the inputs are ", names_of(state.inputs), " and the outputs are ",
-               names_of(state.outputs));
-    }
-    std::vector<mg::TensorData> views;
-    views.reserve(feeds.size() + results.size());
-    for (size_t i = 0; i < feeds.size(); ++i) {
-      if (!feeds[i])
-        mg::fail(ErrorKind::Usage, "input '", state.inputs[i].name, "' is missing; the inputs are ",
-                 names_of(state.inputs));
-      views.push_back(Access::view(feeds[i]));
-    }
-    for (const TensorData& result : results)
-      result ? views.push_back(Access::view(result)) : void(views.emplace_back());
+    std::vector<mg::TensorData> views = views_of(state, feeds, results);
     const std::span<mg::TensorData> slots = std::span(views).subspan(feeds.size());
     launch(std::span(views).first(feeds.size()), slots);
     for (size_t i = 0; i < results.size(); ++i) {
@@ -92,6 +93,14 @@ mg::CommandBuffer& commands_in(const std::shared_ptr<void>& handle) {
 
 }  // namespace
 
+size_t detail::position_of(const std::string& name, const std::vector<TensorInfo>& infos, const char* role) {
+  const auto found =
+      std::find_if(infos.begin(), infos.end(), [&](const TensorInfo& info) { return info.name == name; });
+  if (found != infos.end()) return found - infos.begin();
+  throw Error(Error::Kind::Usage,
+              mg::str("there is no ", role, " '", name, "'; the ", role, "s are ", names_of(infos)));
+}
+
 Executable compile(const Graph& graph, const CompileOptions& options) {
   return compile(graph, graph.outputs(), options);
 }
@@ -110,7 +119,8 @@ Executable compile(const Graph& graph, const NamedTensors& outputs, const Compil
         std::make_shared<mg::Executable>(*builder.graph(), builder.lower(outputs), core_options);
     const mg::GraphPtr snapshot = core->graph();
     return Access::make_executable(std::make_shared<Compiled>(
-        Compiled{core, describe(*snapshot, snapshot->inputs()), describe(*snapshot, snapshot->outputs())}));
+        Compiled{core, describe(*snapshot, snapshot->inputs()), describe(*snapshot, snapshot->outputs()),
+                 std::make_unique<mg::RunQueue>(core)}));
   });
 }
 
@@ -126,6 +136,26 @@ NamedData Executable::run(const NamedData& feeds, const NamedData& out) const {
 void Executable::run_into(std::span<const TensorData> feeds, std::span<TensorData> results) const {
   const Compiled& state = compiled(*this);
   call(state, feeds, results, [&](auto views, auto slots) { state.core->run(views, slots); });
+}
+
+PendingRun Executable::submit(std::span<const TensorData> feeds, std::span<const TensorData> out) const {
+  const Compiled& state = compiled(*this);
+  return guarded([&] {
+    const std::vector<TensorData> unset(state.outputs.size());
+    const std::vector<mg::TensorData> views = views_of(state, feeds, out.empty() ? unset : out);
+    const auto slots = views.begin() + std::ssize(feeds);
+    PendingRun pending;
+    pending.run_ = state.queue->submit({views.begin(), slots}, {slots, views.end()});
+    return pending;
+  });
+}
+
+std::vector<TensorData> PendingRun::wait() const {
+  const auto& run = Access::held<const mg::QueuedRun>(run_.get(), "PendingRun");
+  std::vector<TensorData> results;
+  for (mg::TensorData& view : guarded([&] { return run.wait(); }))
+    results.push_back(Access::make(std::move(view)));
+  return results;
 }
 
 void Executable::warmup(const std::vector<Ints>& shapes) const {

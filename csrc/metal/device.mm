@@ -110,8 +110,9 @@ MetalDevice::MetalDevice(id<MTLDevice> device)
 
 System MetalDevice::system() {
   System system{.macos = 15, .probe = [this](Assumption assumption) { return probes_.holds(assumption); }};
-  if (@available(macOS 26.0, *)) system.macos = 26;
-  if (@available(macOS 27.0, *)) system.macos = 27;
+  // iOS 18 has the frameworks of macOS 15, and later versions share their numbers.
+  if (@available(macOS 26.0, iOS 26.0, *)) system.macos = 26;
+  if (@available(macOS 27.0, iOS 27.0, *)) system.macos = 27;
   // A virtual GPU reports less than the one underneath it has.
   if (to_text(device_.name).find("Paravirtual") != std::string::npos) return system;
   for (int family = kOldestFamily; family <= kNewestFamily; ++family) {

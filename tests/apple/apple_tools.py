@@ -13,6 +13,8 @@ ROOT = Path(__file__).resolve().parents[2]
 HERE = ROOT / "tests" / "apple"
 SDK = HERE / "sdk"
 SCRATCH = ROOT / "build" / "apple"
+# In place of the version of a macOS SDK.
+IOS = "ios18"
 
 off_a_mac = pytest.mark.skipif(sys.platform == "darwin", reason="a Mac builds against Apple's own frameworks")
 
@@ -49,10 +51,10 @@ def succeed(*command, **options):
 
 def apple_flags(sdk):
     """Target macOS 15 with the declarations of an SDK. Zig overwrites one macro unless both are set."""
+    versions = [f"-D__MAC_OS_X_VERSION_MAX_ALLOWED={sdk}0000", "-D__MAC_OS_X_VERSION_MIN_REQUIRED=150000"]
     return [
         f"-F{SDK}",
-        f"-D__MAC_OS_X_VERSION_MAX_ALLOWED={sdk}0000",
-        "-D__MAC_OS_X_VERSION_MIN_REQUIRED=150000",
+        *([] if sdk == IOS else versions),
         "-Werror=unguarded-availability-new",
         "-Werror=nonnull",
         "-Werror=objc-method-access",
@@ -67,5 +69,11 @@ def clang16(sdk):
     if not library.is_dir():
         cannot_run("libc++-16-dev is missing: run scripts/install-metal-tools")
     headers = zig().parent / "lib/libc/include/any-darwin-any"
-    target = ["-target", "arm64-apple-macos15", "-Xclang", "-fno-cxx-modules", "-nostdlibinc"]
+    target = [
+        "-target",
+        "arm64-apple-ios18" if sdk == IOS else "arm64-apple-macos15",
+        "-Xclang",
+        "-fno-cxx-modules",
+        "-nostdlibinc",
+    ]
     return [program("clang++-16"), *target, "-isystem", library, "-idirafter", headers, *apple_flags(sdk)]

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from . import darwin_build
-from .apple_tools import ROOT, apple_flags, clang16, off_a_mac, run, succeed, zig
+from .apple_tools import IOS, ROOT, apple_flags, clang16, off_a_mac, run, succeed, zig
 from .darwin_build import BUILD
 
 pytestmark = [off_a_mac, pytest.mark.slow, pytest.mark.timeout(1800)]
@@ -118,6 +118,18 @@ def test_portable_code_compiles_with_clang_16(commands, tmp_path):
 @pytest.mark.parametrize("sdk", [15, 26, 27])
 def test_metal_compiles_with_clang_16_and_each_sdk(commands, sdk, tmp_path):
     check_with_clang_16(sdk, "objective-c++", objective_cpp(commands), tmp_path)
+
+
+def test_the_swift_package_sources_compile_for_ios(commands, tmp_path):
+    """Those that differ between systems, and those that only apps use."""
+
+    def differs(path):
+        return path.parent.name in ("c_api", "coreml") or "__APPLE__" in path.read_text()
+
+    portable = [e for e in commands if e["file"].endswith(".cpp") and differs(Path(e["file"]))]
+    assert len(portable) > 10
+    check_with_clang_16(IOS, "c++", portable, tmp_path)
+    check_with_clang_16(IOS, "objective-c++", objective_cpp(commands), tmp_path)
 
 
 RESHAPE = "[kernel reshapeWithSourceArray:array shape:@[]];"

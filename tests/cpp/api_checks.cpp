@@ -37,6 +37,14 @@ mg::Executable doubler() {
   return mg::compile(graph, {.device = device});
 }
 
+void check_submitting() {
+  const std::vector feeds{mg::TensorData::from_vector(Floats{1, 2}, {2})};
+  const mg::PendingRun in_place = doubler().submit(feeds, feeds);
+  CHECK(in_place.wait()[0].to_vector<float>() == Floats{2, 4});
+  CHECK(doubler().submit(feeds).wait()[0].to_vector<float>() == Floats{4, 8});
+  CHECK_THROWS(Usage, doubler().submit({}));
+}
+
 void check_views() {
   const mg::TensorData data = mg::TensorData::from_vector<float>({0, 1, 2, 3, 4, 5}, {2, 3}).to(device);
   CHECK(data.device() == device && data.strides() == mg::Ints{12, 4} && data.dtype() == kFloat);
@@ -127,7 +135,7 @@ void check_graphs() {
 
 int main(int /*argc*/, char** argv) {
   device = argv[1];
-  for (const auto check : {check_views, check_owners, check_runs, check_graphs}) check();
+  for (const auto check : {check_views, check_owners, check_runs, check_submitting, check_graphs}) check();
   CHECK(mg::stats().bytes_allocated == 0);
   return failures == 0 ? 0 : 1;
 }

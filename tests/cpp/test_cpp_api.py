@@ -1,4 +1,4 @@
-"""Builds C++ programs against the installed package, and runs them on every device."""
+"""Builds C++ and C programs against the installed package, and runs them on every device."""
 
 import json
 import os
@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import mpsgraph as mg
+import real_models
 
 pytestmark = pytest.mark.slow
 
@@ -45,6 +46,35 @@ def test_the_example_reports_an_absent_device(programs):
 
 def test_the_api(programs, device):
     assert run(programs / "api_checks", device).stderr == ""
+
+
+def test_the_c_api(programs, device):
+    assert run(programs / "c_api_checks", device).stderr == ""
+
+
+def test_the_c_example_runs_and_writes_minilm_with_no_python(programs, device, tmp_path, monkeypatch):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    source = real_models.onnx_path("minilm")
+    ids = np.array([[101, 7592, 2088, 102]])
+    feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+    expected = onnxruntime.InferenceSession(source).run(None, feeds)[0]
+    mg.load(source).save(tmp_path / "minilm.mpsg")
+
+    monkeypatch.setenv("MPSGRAPH_DEVICE", device)
+    lines = run(
+        programs / "tour", tmp_path / "minilm.mpsg", tmp_path / "minilm.mlpackage"
+    ).stdout.splitlines()
+    assert [line.split()[0] for line in lines] == [f"{device}:"] * 2
+    built, loaded = ([float(word) for word in line.split()[1:]] for line in lines)
+    weights = np.exp(2 * np.array([[1, 2, 3], [0, 0, 1]]))
+    np.testing.assert_allclose(built, (weights / weights.sum(axis=1, keepdims=True)).ravel(), atol=1e-5)
+    np.testing.assert_allclose(loaded, expected.ravel()[:6], atol=1e-4)
+
+    written = mg.compile(tmp_path / "minilm.mlpackage", device="cpu")
+    results = written.run({name: value.astype(np.int32) for name, value in feeds.items()})
+    np.testing.assert_allclose(results["last_hidden_state"].numpy(), expected, atol=1e-4)
+    if sys.platform == "linux":
+        assert "libpython" not in run("ldd", programs / "tour").stdout
 
 
 def test_ops_agree_with_torch(programs, tmp_path):

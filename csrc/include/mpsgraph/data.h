@@ -74,6 +74,12 @@ struct Stats {
 };
 Stats stats();
 
+// A place in an id<MTLBuffer>.
+struct MetalBuffer {
+  void* object;
+  int64_t offset = 0;  // in bytes
+};
+
 // A strided view of memory on some device. Copies of it share the memory, and keep it alive.
 class TensorData {
  public:
@@ -95,6 +101,8 @@ class TensorData {
     return borrow(memory, static_cast<int64_t>(size & INT64_MAX), std::is_const_v<T>, dtype, shape, strides,
                   offset, std::move(owner));
   }
+  // The same over a buffer of the `metal` device, which the view retains.
+  static TensorData wrap_metal(MetalBuffer buffer, DType dtype, const Ints& shape, const Ints& strides = {});
   // Takes over the vector's memory.
   template <Element T>
   static TensorData from_vector(std::vector<T> elements, const Ints& shape) {
@@ -123,8 +131,12 @@ class TensorData {
   // Always a dense copy, on the same device.
   TensorData copy() const;
 
-  // These three wait for pending work, and need a dense view that the host can see.
+  // Where the first element of a view on `metal` is. Waits for pending work. Keep the view while you use it.
+  MetalBuffer metal_buffer() const;
+
+  // These four wait for pending work, and need a dense view that the host can see.
   std::span<const std::byte> bytes() const;
+  std::span<std::byte> mutable_bytes() const;
   template <Element T>
   std::span<const T> elements() const {
     return {static_cast<const T*>(host_address(dtype_of<T>(), false)), static_cast<size_t>(size())};

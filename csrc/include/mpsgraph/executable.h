@@ -34,6 +34,19 @@ struct CacheInfo {
 
 using NamedData = std::map<std::string, TensorData>;
 
+// A run that has been submitted. A handle; dropping the last one waits for the run.
+class PendingRun {
+ public:
+  // Gives the results in the order of the outputs, or throws the run's error.
+  std::vector<TensorData> wait() const;
+
+ private:
+  friend class Executable;
+  PendingRun() = default;
+
+  std::shared_ptr<const void> run_;
+};
+
 // A graph compiled for one device, and specialised to each input shape on first use. A handle, and
 // thread-safe. Feeds have exactly the inputs' dtypes, in any layout and on any device. Results are finished
 // on return.
@@ -53,6 +66,9 @@ class Executable {
     run_into(std::array<TensorData, sizeof...(feeds)>{feeds...}, results);
     return results;
   }
+  // Runs in the background, in the order of submission. When 64 runs are waiting to start, so does this call.
+  // `out` is empty, or like the results of `run_into`. Leave its memory and the feeds' alone until the end.
+  PendingRun submit(std::span<const TensorData> feeds, std::span<const TensorData> out = {}) const;
 
   // Specialises ahead of time, to one shape per input.
   void warmup(const std::vector<Ints>& shapes) const;

@@ -14,12 +14,14 @@ Tensor concat(const Tensors& tensors, int64_t axis = 0);
 Tensor slice(const Tensor& x, int64_t axis, const Extent& start, const Extent& stop, const Extent& step = 1);
 
 // Reductions. No axes means all of them.
+
 Tensor sum(const Tensor& x, const Ints& axes = {}, bool keepdims = false);
 Tensor prod(const Tensor& x, const Ints& axes = {}, bool keepdims = false);
 Tensor cumulative_sum(const Tensor& x, std::optional<int64_t> axis = {});
 Tensor cumulative_prod(const Tensor& x, std::optional<int64_t> axis = {});
 
 // Contractions.
+
 Tensor matmul(const Tensor& a, const Tensor& b);
 Tensor tensordot(const Tensor& a, const Tensor& b, const Ints& a_axes, const Ints& b_axes);
 

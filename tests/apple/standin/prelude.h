@@ -16,7 +16,7 @@ extern "C" bool standin_available(const char* platform);
 // Off Apple's platforms `@available(macOS 26.0, *)` is always true. These macros turn it into
 // `@(standin_available("macOS 26.0")).boolValue`, which follows the macOS being played, and leave every other
 // use of the word alone.
-#define STANDIN_THIRD(a, b, c, ...) c
-#define STANDIN_CHECK(platform, rest) (standin_available(#platform)).boolValue
+#define STANDIN_FOURTH(a, b, c, d, ...) d
+#define STANDIN_CHECK(platform, ...) (standin_available(#platform)).boolValue
 #define STANDIN_KEEP(...) available(__VA_ARGS__)
-#define available(...) STANDIN_THIRD(__VA_ARGS__, STANDIN_CHECK, STANDIN_KEEP, )(__VA_ARGS__)
+#define available(...) STANDIN_FOURTH(__VA_ARGS__, STANDIN_CHECK, STANDIN_CHECK, STANDIN_KEEP, )(__VA_ARGS__)

@@ -19,7 +19,7 @@ endfunction()
 # No runtime is linked: the script preloads clang's, which serves GCC's objects too.
 set(address -fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all)
 add_core_library(mpsgraph_asan ${output}/asan)
-instrument(mpsgraph_asan mpsgraph_objects "csrc/(memory|device|runtime)/" ${address})
+instrument(mpsgraph_asan mpsgraph_objects "csrc/(memory|device|runtime|c_api)/|facade/(data|executable)" ${address})
 target_link_libraries(mpsgraph_asan PRIVATE mpsgraph_metal_passes)
 if(TARGET _core)
   add_library(core_asan MODULE EXCLUDE_FROM_ALL)
