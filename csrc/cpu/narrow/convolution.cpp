@@ -103,6 +103,12 @@ Filters dense_filters(const ConvShape& s, bool is_transposed, const void* data, 
           dense_pixels(s.y.window, s.x.window, 1)};
 }
 
+Range entries_inside(const ConvAxis& axis, int64_t start, int64_t step, int64_t count) {
+  const int64_t begin = start >= 0 ? 0 : std::min((-start - 1) / step + 1, count);
+  const int64_t end = start >= axis.input ? begin : std::min((axis.input - start - 1) / step + 1, count);
+  return {begin, end - begin};
+}
+
 int64_t NarrowPart::term_bytes(int64_t columns) {
   return 4 * (round_up(columns, kWidestStrip) + kWidestStrip) * kWordSize;
 }

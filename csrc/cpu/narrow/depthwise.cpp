@@ -15,13 +15,15 @@ constexpr int64_t kPixelGroup = 4;
 
 class NarrowDepthwise final : public NarrowPart {
  public:
-  explicit NarrowDepthwise(const Problem& problem) : NarrowPart(problem) {
+  explicit NarrowDepthwise(const Problem& problem)
+      : NarrowPart(problem), is_run_(problem.shape.x.dilation == 1 && problem.shape.x.stride < problem.shape.x.window) {
     const ConvShape& s = problem.shape;
     const double cycles = static_cast<double>(s.output_pixels() * s.groups) *
-                          static_cast<double>(s.taps() + 4) / static_cast<double>(problem.kernels.lanes);
+                          static_cast<double>(s.taps() + 4) / static_cast<double>(2 * problem.kernels.lanes);
     const int wanted = problem.threads == 1 ? 1 : threads_for(problem.threads * kPartsPerThread, cycles);
     const int64_t parts = wanted > problem.threads ? wanted - wanted % problem.threads : wanted;
-    task_pixels_ = round_up(ceil_div(s.output_pixels(), parts), kPixelGroup);
+    const int64_t pixels = ceil_div(s.output_pixels(), parts);
+    task_pixels_ = round_up(pixels, pixels < s.x.output ? kPixelGroup : s.x.output);
   }
 
   std::string weight_form() const override { return "depthwise " + std::to_string(problem_.shape.taps()); }
@@ -58,7 +60,10 @@ class NarrowDepthwise final : public NarrowPart {
 
   void run(const WordWeights& weights, const NarrowOperands& operands, int64_t task) const override {
     const ConvShape& s = problem_.shape;
-    const int64_t table_bytes = s.taps() * kDepthwisePixels * static_cast<int64_t>(sizeof(void*));
+    const int64_t width = is_run_ ? s.x.window : 1;
+    const int64_t step = is_run_ ? s.x.stride : 1;
+    const int64_t line_entries = (kDepthwisePixels - 1) * step + width;
+    const int64_t table_bytes = round_up(s.taps() / width * line_entries * static_cast<int64_t>(sizeof(void*)), 64);
     const int64_t pixel_bytes = s.groups * itemsize(problem_.image.dtype);
     std::byte* scratch = thread_scratch(table_bytes + term_bytes(s.groups) + pixel_bytes);
     auto** sources = reinterpret_cast<const std::byte**>(scratch);
@@ -67,28 +72,28 @@ class NarrowDepthwise final : public NarrowPart {
     WordRow rows[kDepthwisePixels];
     DepthwiseBlock block{
         sources,
-        s.taps(),
+        s.taps() / width,
+        line_entries,
+        width,
+        step,
         problem_.image.dtype == DType::Int8,
         weights.data,
         {rows, 0, s.groups,
          make_terms(weights, operands, operands.zero_point, {0, s.groups}, scratch + table_bytes),
          operands.finish}};
     const int64_t end = std::min((task + 1) * task_pixels_, s.output_pixels());
-    for (int64_t first = task * task_pixels_; first < end; first += kDepthwisePixels) {
-      const int64_t count = block.target.row_count = std::min(kDepthwisePixels, end - first);
-      for (int64_t done = 0; done < count;)
-        done +=
-            list_pixels(operands.input, padding, {first + done, count - done}, sources + done, rows + done);
-      for (int64_t tap = 0; count % kPixelGroup != 0 && tap < s.taps(); ++tap)
-        std::fill_n(sources + tap * kDepthwisePixels + count, kPixelGroup - count % kPixelGroup, padding);
+    for (int64_t first = task * task_pixels_; first < end; first += block.target.row_count) {
+      const int64_t count = std::min({kDepthwisePixels, end - first, s.x.output - first % s.x.output});
+      block.target.row_count = count;
+      list_pixels(block, operands.input, padding, {first, count}, sources, rows);
       problem_.kernels.depthwise(block);
     }
   }
 
  private:
-  // Lists those that lie in the first one's line, and returns how many they are.
-  int64_t list_pixels(const std::byte* input, const std::byte* padding, Range pixels,
-                      const std::byte** sources, WordRow* rows) const {
+  // The pixels lie in one line.
+  void list_pixels(const DepthwiseBlock& block, const std::byte* input, const std::byte* padding, Range pixels,
+                   const std::byte** sources, WordRow* rows) const {
     const ConvShape& s = problem_.shape;
     const NarrowImage& image = problem_.image;
     const ResultGrid& grid = problem_.grid;
@@ -98,32 +103,34 @@ class NarrowDepthwise final : public NarrowPart {
     const int64_t z = plane % s.z.output;
     const int64_t y = line % s.y.output;
     const int64_t x = pixels.first % s.x.output;
-    const int64_t count = std::min(pixels.count, s.x.output - x);
     const int64_t place = grid.start + batch * grid.batch_stride + grid.pixels.at(z, y, x);
-    for (int64_t i = 0; i < count; ++i) rows[i] = {0, place + i * grid.pixels.x};
-    const int64_t step = std::min(s.x.stride, s.x.input) * image.pixels.x;
-    for (int64_t tap_x = 0; tap_x < s.x.window; ++tap_x) {
-      int64_t begin = 0;
-      int64_t end = count;
-      while (begin < end && !s.x.contains(s.x.source(x + begin, tap_x))) ++begin;
-      while (begin < end && !s.x.contains(s.x.source(x + end - 1, tap_x))) --end;
-      const std::byte** table = sources + tap_x * kDepthwisePixels;
+    for (int64_t i = 0; i < pixels.count; ++i) rows[i] = {0, place + i * grid.pixels.x};
+    const int64_t entries = (round_up(pixels.count, kPixelGroup) - 1) * block.step + block.width;
+    const int64_t runs = s.x.window / block.width;
+    // From one entry to the next. An axis with one output may have any stride.
+    const int64_t spacing = is_run_ ? 1 : s.x.stride;
+    const int64_t step = std::min(spacing, s.x.input) * image.pixels.x;
+    for (int64_t run = 0; run < runs; ++run) {
+      const int64_t start = s.x.source(x, run);
+      const auto [begin, count] = entries_inside(s.x, start, spacing, entries);
+      const std::byte** table = sources + run * block.line_entries;
       for (int64_t tap_z = 0; tap_z < s.z.window; ++tap_z) {
-        for (int64_t tap_y = 0; tap_y < s.y.window; ++tap_y, table += s.x.window * kDepthwisePixels) {
+        for (int64_t tap_y = 0; tap_y < s.y.window; ++tap_y, table += runs * block.line_entries) {
           const int64_t deep = s.z.source(z, tap_z);
           const int64_t down = s.y.source(y, tap_y);
-          const bool is_inside = begin < end && s.z.contains(deep) && s.y.contains(down);
-          if (!is_inside || end - begin < count) std::fill_n(table, count, padding);
-          if (!is_inside) continue;
-          const std::byte* from =
-              input + batch * image.batch_stride + image.pixels.at(deep, down, s.x.source(x + begin, tap_x));
-          for (int64_t i = begin; i < end; ++i) table[i] = from + (i - begin) * step;
+          const int64_t inside = s.z.contains(deep) && s.y.contains(down) ? count : 0;
+          std::fill_n(table, begin, padding);
+          std::fill(table + begin + inside, table + entries, padding);
+          if (inside == 0) continue;
+          const std::byte* from = input + batch * image.batch_stride + image.pixels.at(deep, down, start + begin * spacing);
+          for (int64_t i = 0; i < inside; ++i) table[begin + i] = from + i * step;
         }
       }
     }
-    return count;
   }
 
+  // Whether neighbouring windows share the entries of the table.
+  bool is_run_;
   int64_t task_pixels_;
 };
 

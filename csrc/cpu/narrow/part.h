@@ -49,6 +49,9 @@ inline int32_t code_at(const std::byte* code, DType dtype) {
   return dtype == DType::Int8 ? static_cast<int8_t>(*code) : static_cast<uint8_t>(*code);
 }
 
+// Which of the positions `start + i * step`, for i below `count`, are not padding.
+Range entries_inside(const ConvAxis& axis, int64_t start, int64_t step, int64_t count);
+
 // Packed weights. Those of floats have only data.
 struct WordWeights {
   struct StripSpills {

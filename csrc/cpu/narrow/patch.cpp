@@ -19,6 +19,21 @@ void copy_elements(const PixelCopy& copy) {
   }
 }
 
+// Makes pixels of four elements from the three planes of a picture, in a loop that the compiler vectorises.
+template <class Element>
+void join_colours(const std::byte* from, int64_t plane_stride, std::byte* to, int64_t count, Element flip) {
+  const auto* __restrict red = reinterpret_cast<const Element*>(from);
+  const auto* __restrict green = reinterpret_cast<const Element*>(from + plane_stride);
+  const auto* __restrict blue = reinterpret_cast<const Element*>(from + 2 * plane_stride);
+  auto* __restrict pixels = reinterpret_cast<Element*>(to);
+  for (int64_t i = 0; i < count; ++i) {
+    pixels[4 * i] = red[i] ^ flip;
+    pixels[4 * i + 1] = green[i] ^ flip;
+    pixels[4 * i + 2] = blue[i] ^ flip;
+    pixels[4 * i + 3] = 0;
+  }
+}
+
 }  // namespace
 
 Patch::Entries::Entries(const ConvAxis& axis, int64_t outputs)
@@ -108,7 +123,9 @@ void Patch::copy_run(const std::byte* from, int64_t from_stride, std::byte* to, 
   const int64_t size = layout_.element_bytes;
   const int64_t bytes = layout_.channels * size;
   const int64_t channel_stride = problem_.image.channel_stride;
-  if (channel_stride != size) {
+  if (layout_.channels == 3 && from_stride == size && to_stride == 4 * size) {
+    size == 1 ? join_colours<uint8_t>(from, channel_stride, to, count, flip_) : join_colours<uint16_t>(from, channel_stride, to, count, flip_);
+  } else if (channel_stride != size) {
     for (int64_t c = 0; c < layout_.channels; ++c) {
       const PixelCopy copy{
           from + c * channel_stride, from_stride, to + c * size, to_stride, count, size, flip_};
@@ -133,16 +150,16 @@ void Patch::stage_line(const std::byte* line, Range pixels, uint8_t padding, std
   const int64_t length = entries / runs;
   for (int64_t run = 0; line && run < runs; ++run) {
     const int64_t start = axis.source(pixels.first, run);
-    const int64_t begin = start >= 0 ? 0 : std::min(ceil_div(-start, step), length);
-    const int64_t end = start >= axis.input ? begin : std::min((axis.input - start - 1) / step + 1, length);
+    const auto [begin, count] = entries_inside(axis, start, step, length);
+    const int64_t end = begin + count;
     if (!is_filled) {
       std::memset(to, padding, begin * entries_.x);
       std::memset(to + end * entries_.x, padding, (length - end) * entries_.x);
     }
-    if (begin == end) continue;
+    if (count == 0) continue;
     const int64_t stride = problem_.image.pixels.x;
     copy_run(line + (start + begin * step) * stride, std::min(step, axis.input) * stride,
-             to + (run + begin * runs) * entries_.x, runs * entries_.x, end - begin);
+             to + (run + begin * runs) * entries_.x, runs * entries_.x, count);
   }
 }
 

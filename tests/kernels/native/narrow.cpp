@@ -153,7 +153,7 @@ void check_shape(const NarrowKernels& kernels, DType dtype, const ConvShape& s, 
     real_weights.push_back(static_cast<float>(weights[i] - zero_points[i / depth]));
   const Doubles sums = convolve_plainly(s, is_transposed, real_input, real_weights);
 
-  const NarrowImage image = pick(0, 5) == 0 ? make_planar(s, input) : dense_image(s, input.dtype);
+  const NarrowImage image = pick(0, s.in_channels == 3 ? 1 : 5) == 0 ? make_planar(s, input) : dense_image(s, input.dtype);
   const NarrowConvolution conv(kernels, s, image, {is_transposed, is_centred, static_cast<int>(pick(1, 5))});
   std::vector<std::byte> memory(conv.weight_bytes());
   Filters filters = dense_filters(s, is_transposed, weights.bytes.data(), weights.dtype);
@@ -202,6 +202,17 @@ void check_narrow_convolutions(const NarrowKernels& kernels, DType dtype) {
     const ConvAxis inside{4 * stride + 3, 5, stride, stride};
     check_shape(kernels, dtype, {2, 32, 20, 1, {}, inside, inside});
     check_shape(kernels, dtype, {3, 64, 40, 2, {}, inside, {7, 6 / stride + 1, 1, stride}});
+  }
+  // Every window that the depthwise kernel slides, and pictures of three colours.
+  for (const int64_t window : {1, 3, 4, 5, 7}) {
+    for (const int64_t stride : {1, 2}) {
+      const auto axis = [&](int64_t input) {
+        return ConvAxis{input, (input - 1) / stride + 1, window, stride, 1, window / 2};
+      };
+      const int64_t channels = pick(64, 110);
+      check_shape(kernels, dtype, {1, channels, channels, channels, {}, axis(4), axis(pick(33, 70))});
+      check_shape(kernels, dtype, {2, 3, 9, 1, {}, axis(4), axis(pick(33, 70))});
+    }
   }
   check_shape(kernels, dtype, {1, 4, 5, 1, {}, {3, 3, 3, 1, 1, 1}, {1100, 1100, 3, 1, 1, 1}});
   check_shape(kernels, dtype, {1, 8, 8, 1, {}, {30, 30, 3, 1, 25, 25}, {40, 40, 3, 1, 45, 45}});

@@ -91,8 +91,10 @@ template <bool Signed>
 struct ByteTerm {
   static constexpr DType kOperand = DType::Int8;
   static constexpr int64_t kSize = 1;
-  static MG_INLINE void add(UintVec& sum, const std::byte* pixel, int64_t count, UintVec weights) {
-    const auto x = bit_cast<UintVec>(widen_bytes<Signed>(load_lanes<LaneBytes>(pixel, count)));
+  static MG_INLINE UintVec widen(const std::byte* pixel, int64_t count) {
+    return bit_cast<UintVec>(widen_bytes<Signed>(load_lanes<LaneBytes>(pixel, count)));
+  }
+  static MG_INLINE void add(UintVec& sum, UintVec x, UintVec weights) {
     [[maybe_unused]] const UintVec low = Signed ? weights & 0xFFFF : weights;
 #if defined(MG_VARIANT_avx512_vnni) || defined(MG_VARIANT_amx)
     asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(low));

@@ -1,22 +1,10 @@
 // Turns a tile of sums into the result's elements.
 #pragma once
 
-#include "cpu/kernels/narrow/lanes.h"
-#include "cpu/kernels/narrow/words.h"
-#include "cpu/kernels/simd_math.h"
-#include "cpu/kernels/tile.h"
+#include "cpu/kernels/narrow/plain_finish.h"
 
 namespace mg::cpu::MG_ISA {
 namespace {
-
-// The sums of some rows and columns of a block, in lines of kSumColumns.
-constexpr int64_t kSumColumns = 64;
-struct SumTile {
-  const uint32_t* sums;
-  const uint8_t* lines;  // by row of the block; null if the rows are consecutive
-  Range rows;
-  Range columns;
-};
 
 constexpr int kWays = Lockstep::kWays;
 #define MG_EACH_WAY MG_UNROLL for (int way = 0; way < kWays; ++way)
@@ -59,10 +47,6 @@ MG_INLINE void add_codes(Lockstep& x, const Finish& f, const Spots& spots) {
   }
 }
 
-MG_INLINE Vec widen_halves(DType dtype, ShortVec halves) {
-  return dtype == DType::BFloat16 ? load_bfloat16(&halves) : load_float16(&halves);
-}
-
 // `Operand` is the dtype that was multiplied, or Int8 for either kind of byte.
 template <DType Operand>
 MG_INLINE void add_residual(Lockstep& x, const Finish& f, const Spots& spots) {
@@ -75,14 +59,6 @@ MG_INLINE void add_residual(Lockstep& x, const Finish& f, const Spots& spots) {
   } else {
     add_codes<false>(x, f, spots);
   }
-}
-
-template <DType Half>
-MG_INLINE ShortVec to_halves(Vec v) {
-  if constexpr (Half == DType::BFloat16) return to_bfloat16(v);
-  ShortVec halves;
-  store_float16(&halves, v);
-  return halves;
 }
 
 template <DType Half>
@@ -147,7 +123,7 @@ MG_INLINE void finish_vectors(const WordTarget& target, const uint32_t* const (&
 }
 
 template <DType Operand>
-MG_INLINE void finish_rows(const WordTarget& target, const SumTile& tile) {
+[[gnu::noinline, gnu::flatten]] void finish_any_tile(const WordTarget& target, const SumTile& tile) {
   const int64_t last = tile.rows.first + tile.rows.count - 1;
   const int64_t columns = tile.columns.count;
   for (int64_t first = tile.rows.first; first <= last; first += kWays) {
@@ -160,45 +136,17 @@ MG_INLINE void finish_rows(const WordTarget& target, const SumTile& tile) {
           tile.sums + (tile.lines ? tile.lines[rows[way]] : rows[way] - tile.rows.first) * kSumColumns;
       spots.places[way] = target.rows[rows[way]].place;
     }
-    int64_t at = 0;
-    for (spots.count = kLanes; at + kLanes <= columns; at += kLanes) {
+    for (int64_t at = 0; at < columns; at += kLanes) {
       spots.column = tile.columns.first + at;
+      spots.count = lesser(kLanes, columns - at);
       finish_vectors<Operand>(target, lines, at, rows, spots);
     }
-    if (at == columns) continue;
-    spots.column = tile.columns.first + at;
-    spots.count = columns - at;
-    finish_vectors<Operand>(target, lines, at, rows, spots);
   }
-}
-
-// Most results are as narrow as the operands, and have no activation. Their loop has few branches, and keeps
-// its constants in registers, since the stores cannot be thought to change a copy.
-template <DType Operand>
-[[gnu::noinline, gnu::flatten]] void finish_common_tile(const WordTarget& target, SumTile tile) {
-  WordTarget known = target;
-  known.terms.row_sums = nullptr;
-  known.finish.activation = Activation::None;
-  known.finish.dtype = Operand;
-  if constexpr (Operand == DType::Int8) known.finish.is_bounded = false;
-  finish_rows<Operand>(known, tile);
-}
-
-template <DType Operand>
-[[gnu::noinline, gnu::flatten]] void finish_any_tile(const WordTarget& target, const SumTile& tile) {
-  finish_rows<Operand>(target, tile);
-}
-
-MG_INLINE int64_t size_of(DType dtype) {
-  if (dtype == DType::Int8 || dtype == DType::UInt8) return 1;
-  return dtype == DType::BFloat16 || dtype == DType::Float16 ? 2 : 4;
 }
 
 template <DType Operand>
 MG_INLINE void finish_tile(const WordTarget& target, const SumTile& tile) {
-  const Finish& f = target.finish;
-  const bool is_common = size_of(f.dtype) < 4 && f.activation == Activation::None && !target.terms.row_sums;
-  is_common ? finish_common_tile<Operand>(target, tile) : finish_any_tile<Operand>(target, tile);
+  is_plain<Operand>(target) ? finish_plain_tile<Operand>(target, tile) : finish_any_tile<Operand>(target, tile);
 }
 
 // Asks for the memory that finishing these rows and columns will touch.

@@ -14,6 +14,7 @@ namespace {
 
 // The weights of a group of columns stay in the second-level cache while the rows pass.
 constexpr int64_t kGroupBytes = 96 << 10;
+constexpr int64_t kSumStrips = kSumColumns / kLanes;
 constexpr int64_t kRowsPerFinish = 2 * kTileRows;
 
 // What most instructions are like.
@@ -144,9 +145,10 @@ void multiply_in_registers(const WordBlock& block) {
                      static_cast<uintptr_t>(lesser(ceil_div(next_bytes, turns_per_group), kCacheLine))};
     for (int64_t row = 0; row < target.row_count; row += kRowsPerFinish) {
       const Range rows{row, lesser(kRowsPerFinish, target.row_count - row)};
-      for (int64_t strip = first; strip < end; strip += kSumColumns / kLanes) {
-        const Range columns{strip * kLanes,
-                            lesser(kSumColumns, lesser(end * kLanes, target.columns) - strip * kLanes)};
+      for (int64_t strip = first, count = 0; strip < end; strip += count) {
+        // A tile of one strip has too few sums to hide the instruction's latency.
+        count = end - strip == kSumStrips + 1 && kSumStrips == kPanelVectors ? kSumStrips - 1 : lesser(kSumStrips, end - strip);
+        const Range columns{strip * kLanes, lesser(count * kLanes, target.columns - strip * kLanes)};
         prefetch_target(target, rows, columns);
         for (int64_t done = 0; done < columns.count; done += kPanelWidth) {
           const Range panel{strip + done / kLanes, ceil_div(columns.count - done, kLanes)};

@@ -70,11 +70,10 @@ MG_INLINE void copy_runs(const PixelCopy& copy) {
 }
 
 [[maybe_unused]] void copy_pixels(const PixelCopy& copy) {
-  using Wide = uint8_t __attribute__((vector_size(sizeof(Vec))));
   using Sixteen = uint8_t __attribute__((vector_size(16)));
   using Four = uint8_t __attribute__((vector_size(4)));
   using One = uint8_t __attribute__((vector_size(1)));
-  if (copy.bytes >= static_cast<int64_t>(sizeof(Wide))) return copy_runs<Wide>(copy);
+  if (copy.bytes >= static_cast<int64_t>(sizeof(ByteLanes))) return copy_runs<ByteLanes>(copy);
   if (copy.bytes >= 16) return copy_runs<Sixteen>(copy);
   copy.bytes >= 4 ? copy_runs<Four>(copy) : copy_runs<One>(copy);
 }

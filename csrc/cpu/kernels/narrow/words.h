@@ -64,6 +64,15 @@ struct WordTarget {
   Finish finish;
 };
 
+// The sums of some rows and columns of a block, in lines of kSumColumns.
+inline constexpr int64_t kSumColumns = 64;
+struct SumTile {
+  const uint32_t* sums;
+  const uint8_t* lines;  // by row of the block; null if the rows are consecutive
+  Range rows;
+  Range columns;
+};
+
 // x86 without VNNI adds each two products of bytes in 16 bits, with saturation. Where two weights could
 // saturate, one is moved out of its strip to a spill: an extra vector, which is multiplied after the others.
 struct SpillPlace {
@@ -92,10 +101,14 @@ struct WordBlock {
   WordTarget target;
 };
 
-// Some pixels of a depthwise convolution, whose columns are its channels.
+// Some neighbouring pixels of a depthwise convolution, whose columns are its channels. Its window is some lines
+// of taps. Tap t of pixel p is the entry `p * step + t` of a line of `sources`.
 struct DepthwiseBlock {
-  const std::byte* const* sources;  // [taps][kDepthwisePixels], readable up to a multiple of 4 pixels
-  int64_t taps;
+  const std::byte* const* sources;  // [lines][line_entries], readable up to a multiple of 4 pixels
+  int64_t lines;
+  int64_t line_entries;
+  int64_t width;
+  int64_t step;
   bool is_signed;
   const std::byte* weights;  // [channels / lanes][taps][lanes], widened to float32 or int32
   WordTarget target;
