@@ -10,6 +10,7 @@ namespace mg::cpu {
 namespace {
 
 constexpr int kPartsPerThread = 2;
+constexpr int64_t kLineBytes = 64;
 // The kernel takes this many pixels together.
 constexpr int64_t kPixelGroup = 4;
 
@@ -63,7 +64,7 @@ class NarrowDepthwise final : public NarrowPart {
     const int64_t width = is_run_ ? s.x.window : 1;
     const int64_t step = is_run_ ? s.x.stride : 1;
     const int64_t line_entries = (kDepthwisePixels - 1) * step + width;
-    const int64_t table_bytes = round_up(s.taps() / width * line_entries * static_cast<int64_t>(sizeof(void*)), 64);
+    const int64_t table_bytes = round_up(s.taps() / width * line_entries * static_cast<int64_t>(sizeof(void*)), kLineBytes);
     const int64_t pixel_bytes = s.groups * itemsize(problem_.image.dtype);
     std::byte* scratch = thread_scratch(table_bytes + term_bytes(s.groups) + pixel_bytes);
     auto** sources = reinterpret_cast<const std::byte**>(scratch);
@@ -86,11 +87,25 @@ class NarrowDepthwise final : public NarrowPart {
       const int64_t count = std::min({kDepthwisePixels, end - first, s.x.output - first % s.x.output});
       block.target.row_count = count;
       list_pixels(block, operands.input, padding, {first, count}, sources, rows);
+      prefetch_lines(block, first == task * task_pixels_ ? block.lines : s.y.stride);
       problem_.kernels.depthwise(block);
     }
   }
 
  private:
+  // The kernel takes a few channels of each pixel at a time, which the processor cannot foresee. Only the
+  // window's last lines are new to this core.
+  [[gnu::always_inline]] void prefetch_lines(const DepthwiseBlock& block, int64_t count) const {
+    const int64_t pixel_bytes = problem_.shape.groups * itemsize(problem_.image.dtype);
+    const int64_t entries = (block.target.row_count - 1) * block.step + block.width;
+    for (int64_t line = std::max<int64_t>(block.lines - count, 0); line < block.lines; ++line) {
+      const std::byte* const* pixels = block.sources + line * block.line_entries;
+      for (int64_t i = 0; i < entries; ++i) {
+        for (int64_t byte = 0; byte < pixel_bytes; byte += kLineBytes) __builtin_prefetch(pixels[i] + byte);
+      }
+    }
+  }
+
   // The pixels lie in one line.
   void list_pixels(const DepthwiseBlock& block, const std::byte* input, const std::byte* padding, Range pixels,
                    const std::byte** sources, WordRow* rows) const {

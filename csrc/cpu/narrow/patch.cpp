@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <type_traits>
 
 namespace mg::cpu {
 namespace {
@@ -22,15 +23,16 @@ void copy_elements(const PixelCopy& copy) {
 // Makes pixels of four elements from the three planes of a picture, in a loop that the compiler vectorises.
 template <class Element>
 void join_colours(const std::byte* from, int64_t plane_stride, std::byte* to, int64_t count, Element flip) {
-  const auto* __restrict red = reinterpret_cast<const Element*>(from);
-  const auto* __restrict green = reinterpret_cast<const Element*>(from + plane_stride);
-  const auto* __restrict blue = reinterpret_cast<const Element*>(from + 2 * plane_stride);
-  auto* __restrict pixels = reinterpret_cast<Element*>(to);
+  using Pair = std::conditional_t<sizeof(Element) == 1, uint16_t, uint32_t>;
+  constexpr int kBits = 8 * sizeof(Element);
+  const auto* red = reinterpret_cast<const Element*>(from);
+  const auto* green = reinterpret_cast<const Element*>(from + plane_stride);
+  const auto* blue = reinterpret_cast<const Element*>(from + 2 * plane_stride);
+  auto* __restrict pairs = reinterpret_cast<Pair*>(to);
+  const auto flips = static_cast<Pair>(flip << kBits | flip);
   for (int64_t i = 0; i < count; ++i) {
-    pixels[4 * i] = red[i] ^ flip;
-    pixels[4 * i + 1] = green[i] ^ flip;
-    pixels[4 * i + 2] = blue[i] ^ flip;
-    pixels[4 * i + 3] = 0;
+    pairs[2 * i] = (static_cast<Pair>(green[i]) << kBits | red[i]) ^ flips;
+    pairs[2 * i + 1] = blue[i] ^ flip;
   }
 }
 

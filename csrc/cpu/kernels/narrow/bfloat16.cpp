@@ -24,6 +24,7 @@ void multiply(const WordBlock& block) { AmxProduct<DType::BFloat16>(block).run()
 struct Dot : PlainDot {
   static constexpr DType kOperand = DType::BFloat16;
 #if defined(MG_VARIANT_avx512_bf16)
+  static constexpr bool kIsSlow = true;
   static MG_INLINE void add(UintVec& sum, UintVec a, UintVec b) {
     asm volatile("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
   }

@@ -7,7 +7,7 @@
 namespace mg::cpu::MG_ISA {
 namespace {
 
-// Both functions below sum `kWays` pixels, starting from this one.
+// The sums of `kWays` pixels, and the line of their window that comes next.
 template <int Vectors>
 struct PixelSums {
   MG_INLINE PixelSums(const DepthwiseBlock& block, int64_t pixel, int64_t channel)
@@ -98,6 +98,7 @@ void convolve_channels(const DepthwiseBlock& block) {
   alignas(kCacheLine) uint32_t sums[kDepthwisePixels * kSumColumns];
   for (int64_t first = 0; first < target.columns; first += kSumColumns) {
     const Range channels{first, lesser(kSumColumns, target.columns - first)};
+    prefetch_target(target, {0, target.row_count}, channels);
     for (int64_t at = slide_if_common<Term>(block, channels, sums); at < channels.count; at += kLanes) {
       const int64_t count = lesser(kLanes, channels.count - at);
       for (int64_t pixel = 0; pixel < target.row_count; pixel += kWays)

@@ -152,10 +152,11 @@ MG_INLINE void finish_tile(const WordTarget& target, const SumTile& tile) {
 // Asks for the memory that finishing these rows and columns will touch.
 MG_INLINE void prefetch_target(const WordTarget& target, Range rows, Range columns) {
   const auto fetch = [&](const std::byte* matrix, int64_t size) __attribute__((always_inline)) {
-    for (int64_t byte = 0; byte < columns.count * size; byte += kCacheLine) {
-      const std::byte* start = matrix + columns.first * size + byte;
-      for (int64_t row = rows.first; row < rows.first + rows.count; ++row)
-        __builtin_prefetch(start + target.rows[row].place * size, 1);
+    const std::byte* start = matrix + columns.first * size;
+    const int64_t bytes = columns.count * size;
+    for (int64_t byte = 0; byte < bytes; byte += kCacheLine) {
+      _Pragma("GCC unroll 4") for (int64_t row = rows.first; row < rows.first + rows.count; ++row)
+        __builtin_prefetch(start + byte + target.rows[row].place * size, 1);
     }
   };
   const Finish& f = target.finish;

@@ -4,6 +4,7 @@
 //   kParts      how many turns one word takes; `part(word, i)` readies it for turn i
 //   kPairsRows  whether `add` takes two words of two rows and of two columns, and gives their four sums
 //   kSaturates  whether the weights have spills
+//   kIsSlow     whether the sums are floats, and take longer to add to than a plain multiply-add
 //   add(sum, a, b)
 #pragma once
 
@@ -12,16 +13,17 @@
 namespace mg::cpu::MG_ISA {
 namespace {
 
-// The weights of a group of columns stay in the second-level cache while the rows pass.
-constexpr int64_t kGroupBytes = 96 << 10;
+// The weights of a group of columns stay in the first-level cache while the rows pass, if they can.
+constexpr int64_t kGroupBytes = 24 << 10;
 constexpr int64_t kSumStrips = kSumColumns / kLanes;
-constexpr int64_t kRowsPerFinish = 2 * kTileRows;
+constexpr int64_t kRowsPerFinish = 4 * kTileRows;
 
 // What most instructions are like.
 struct PlainDot {
   static constexpr int kParts = 1;
   static constexpr bool kPairsRows = false;
   static constexpr bool kSaturates = false;
+  static constexpr bool kIsSlow = false;
   static MG_INLINE UintVec part(UintVec word, int /*index*/) { return word; }
 };
 
@@ -77,26 +79,32 @@ MG_INLINE void add_spills(UintVec (&sums)[Rows][Vectors], const std::byte* const
 template <class Dot, int Rows, int Vectors>
 void multiply_tile(const WordBlock& block, int64_t row, int64_t strip, uint32_t* to, Prefetcher ahead) {
   constexpr int64_t kWords = Dot::kPairsRows ? 2 : 1;
+  // Too few sums cannot hide the instruction's latency, so alternate words then go to a second set.
+  constexpr bool kAlternates = Dot::kIsSlow && Rows * Vectors <= 8;
   const std::byte* a[Rows];
   UintVec sums[Rows][Vectors];
+  [[maybe_unused]] UintVec others[Rows][Vectors];
   MG_UNROLL
   for (int r = 0; r < Rows; ++r) {
     a[r] = block.a + block.target.rows[lesser(row + r, block.target.row_count - 1)].source;
-    MG_UNROLL
-    for (int v = 0; v < Vectors; ++v) sums[r][v] = UintVec{};
+    MG_EACH_VECTOR sums[r][v] = others[r][v] = UintVec{};
   }
   const int64_t strip_bytes = block.strip_bytes;
   const std::byte* b = block.b + strip * strip_bytes;
   for (int64_t segment = 0; segment < block.segment_count; ++segment) {
     int64_t at = block.segments[segment];
     const int64_t end = at + block.segment_words * kWordSize;
-    do {
+    const auto step = [&](UintVec(&some)[Rows][Vectors]) __attribute__((always_inline)) {
       // Keeps one index for all the rows, where GCC would step a pointer for each.
       asm("" : "+r"(at), "+r"(b));
       ahead.advance();
-      add_step<Dot>(sums, a, at, b, strip_bytes);
+      add_step<Dot>(some, a, at, b, strip_bytes);
       b += kWords * sizeof(Vec);
       at += kWords * kWordSize;
+    };
+    do {
+      step(sums);
+      if (kAlternates && at < end) step(others);
     } while (at < end);
   }
   if constexpr (Dot::kSaturates) {
@@ -107,6 +115,7 @@ void multiply_tile(const WordBlock& block, int64_t row, int64_t strip, uint32_t*
     MG_UNROLL
     for (int v = 0; v < Vectors; ++v) {
       UintVec line = sums[r][v];
+      if constexpr (kAlternates) line = bit_cast<UintVec>(bit_cast<Vec>(line) + bit_cast<Vec>(others[r][v]));
       if constexpr (Dot::kPairsRows) {
         line = bit_cast<UintVec>(WordPairs{bit_cast<WordPairs>(sums[r & ~1][v])[r % 2],
                                            bit_cast<WordPairs>(sums[r | 1][v])[r % 2]});
