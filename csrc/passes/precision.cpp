@@ -47,10 +47,13 @@ bool is_bounded(Op op) {
          op == Op::Softmax || op == Op::LayerNorm || op == Op::RmsNorm;
 }
 
+bool is_comparison(Op op) {
+  return op == Op::Equal || op == Op::NotEqual || op == Op::Less || op == Op::LessEqual;
+}
+
 // Nothing is gained by narrowing these: a threshold would move, or a whole tensor be converted for a part.
 bool gains_nothing(Op op) {
-  return op == Op::Equal || op == Op::NotEqual || op == Op::Less || op == Op::LessEqual ||
-         op == Op::Scatter || op == Op::UpdateSlice || op == Op::Recurrent;
+  return is_comparison(op) || op == Op::Scatter || op == Op::UpdateSlice || op == Op::Recurrent;
 }
 
 // Whether each value is used by anything but products, looking through reshapes.
@@ -71,6 +74,15 @@ std::vector<bool> values_leading_to_products(const Graph& graph) {
     for (const ValueId operand : node->operands) leads[operand] = true;
   }
   return leads;
+}
+
+std::vector<bool> compared_values(const Graph& graph) {
+  std::vector<bool> compared(graph.value_count());
+  for (const Node& node : graph.nodes()) {
+    for (const ValueId operand : node.operands)
+      compared[operand] = compared[operand] || (is_comparison(node.op) && !graph.constant(operand));
+  }
+  return compared;
 }
 
 bool is_layer(Op op) { return op == Op::Linear || op == Op::Conv || op == Op::ConvTranspose; }
@@ -230,6 +242,7 @@ class Narrowing {
         fits_(source.value_count()),
         keeps_digits_(constants.is_kept && half_ == DType::BFloat16),
         leads_to_product_(values_leading_to_products(source)),
+        is_compared_(compared_values(source)),
         unrounded_(source.value_count(), kNoValue) {}
 
   Graph run() && {
@@ -241,7 +254,7 @@ class Narrowing {
       } else if (info(node.op).kind == OpKind::Control) {
         copy_in_float32(node);
       } else if (runs_in_half(node)) {
-        copy_in_half(node);
+        shares_comparison(node) ? round_once(node) : copy_in_half(node);
       } else {
         copy_in_float32(node);
         fits_[node.result()] = result_fits(node);
@@ -324,6 +337,20 @@ class Narrowing {
     for (size_t i = 0; i < node.results.size(); ++i) copier_.bind(node.results[i], copy.results[i]);
   }
 
+  // A comparison takes its operand as float32, so the arithmetic around it, as in a leaky ReLU, may as well.
+  bool shares_comparison(const Node& node) const {
+    return keeps_digits_ && (node.op == Op::Multiply || node.op == Op::Select) &&
+           std::any_of(node.operands.begin(), node.operands.end(),
+                       [&](ValueId x) { return is_compared_[x]; });
+  }
+
+  void round_once(const Node& node) {
+    copy_in_float32(node);
+    unrounded_[node.result()] = copier_[node.result()];
+    copier_.bind(node.result(), narrow(copier_[node.result()]));
+    fits_[node.result()] = true;
+  }
+
   bool is_narrowed_by_device(const Node& node, size_t operand) const {
     const bool is_weight = operand == 1 && is_layer(node.op);
     const TensorData* weight = is_weight ? source_.constant(node.operands[1]) : nullptr;
@@ -400,6 +427,7 @@ class Narrowing {
   std::vector<bool> fits_;
   bool keeps_digits_;
   std::vector<bool> leads_to_product_;
+  std::vector<bool> is_compared_;
   ValueIds unrounded_;  // the float32 form that a half was rounded from, if there is one
   Graph graph_;
   GraphCopier copier_{source_, graph_};

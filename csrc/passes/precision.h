@@ -17,7 +17,7 @@ Graph lower_precision(const Graph& graph, DType half);
 // The same for the host, whose products are followed by float32 arithmetic at no cost.
 // - A weight that `is_kept` accepts stays behind its cast, to be narrowed as it is packed.
 // - With bfloat16's few digits, float32 is also kept for biases, for a sum that has a float32 term, such as a
-//   transformer's residual stream, and for whatever leads to no further product.
+//   transformer's residual stream, within a leaky ReLU, and for whatever leads to no further product.
 using IsKept = std::function<bool(const TensorData&)>;
 Graph lower_precision_for_host(const Graph& graph, DType half, const IsKept& is_kept);
 

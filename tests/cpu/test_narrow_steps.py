@@ -83,6 +83,18 @@ def test_precision_keeps_biases_and_a_residual_stream_in_float32():
 
 
 @pytest.mark.usefixtures("either_method")
+def test_precision_rounds_a_leaky_relu_once():
+    x, weight, bias = whole_numbers((9, 40)), whole_numbers((40, 40), seed=1), random(40)
+    identity = np.eye(40, dtype=np.float32)
+
+    def function(x):
+        return mg.nn.leaky_relu(mg.nn.linear(x, weight, bias), 0.1) @ identity
+
+    expected = functional.leaky_relu(torch.from_numpy(x @ weight.T + bias), 0.1).bfloat16().float()
+    assert_same(run(function, x, precision="bfloat16"), expected.numpy())
+
+
+@pytest.mark.usefixtures("either_method")
 def test_a_product_of_two_bfloat16_inputs():
     a, b = random((150, 37), BF16), random((37, 50), BF16, seed=1)
     assert_rounded_once(run(lambda a, b: a @ b, a, b), wide(a) @ wide(b))

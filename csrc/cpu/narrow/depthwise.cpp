@@ -17,7 +17,8 @@ constexpr int64_t kPixelGroup = 4;
 class NarrowDepthwise final : public NarrowPart {
  public:
   explicit NarrowDepthwise(const Problem& problem)
-      : NarrowPart(problem), is_run_(problem.shape.x.dilation == 1 && problem.shape.x.stride < problem.shape.x.window) {
+      : NarrowPart(problem),
+        is_run_(problem.shape.x.dilation == 1 && problem.shape.x.stride < problem.shape.x.window) {
     const ConvShape& s = problem.shape;
     const double cycles = static_cast<double>(s.output_pixels() * s.groups) *
                           static_cast<double>(s.taps() + 4) / static_cast<double>(2 * problem.kernels.lanes);
@@ -64,7 +65,8 @@ class NarrowDepthwise final : public NarrowPart {
     const int64_t width = is_run_ ? s.x.window : 1;
     const int64_t step = is_run_ ? s.x.stride : 1;
     const int64_t line_entries = (kDepthwisePixels - 1) * step + width;
-    const int64_t table_bytes = round_up(s.taps() / width * line_entries * static_cast<int64_t>(sizeof(void*)), kLineBytes);
+    const int64_t table_bytes =
+        round_up(s.taps() / width * line_entries * static_cast<int64_t>(sizeof(void*)), kLineBytes);
     const int64_t pixel_bytes = s.groups * itemsize(problem_.image.dtype);
     std::byte* scratch = thread_scratch(table_bytes + term_bytes(s.groups) + pixel_bytes);
     auto** sources = reinterpret_cast<const std::byte**>(scratch);
@@ -107,8 +109,8 @@ class NarrowDepthwise final : public NarrowPart {
   }
 
   // The pixels lie in one line.
-  void list_pixels(const DepthwiseBlock& block, const std::byte* input, const std::byte* padding, Range pixels,
-                   const std::byte** sources, WordRow* rows) const {
+  void list_pixels(const DepthwiseBlock& block, const std::byte* input, const std::byte* padding,
+                   Range pixels, const std::byte** sources, WordRow* rows) const {
     const ConvShape& s = problem_.shape;
     const NarrowImage& image = problem_.image;
     const ResultGrid& grid = problem_.grid;
@@ -137,7 +139,8 @@ class NarrowDepthwise final : public NarrowPart {
           std::fill_n(table, begin, padding);
           std::fill(table + begin + inside, table + entries, padding);
           if (inside == 0) continue;
-          const std::byte* from = input + batch * image.batch_stride + image.pixels.at(deep, down, start + begin * spacing);
+          const std::byte* from =
+              input + batch * image.batch_stride + image.pixels.at(deep, down, start + begin * spacing);
           for (int64_t i = 0; i < inside; ++i) table[begin + i] = from + i * step;
         }
       }

@@ -126,7 +126,8 @@ void Patch::copy_run(const std::byte* from, int64_t from_stride, std::byte* to, 
   const int64_t bytes = layout_.channels * size;
   const int64_t channel_stride = problem_.image.channel_stride;
   if (layout_.channels == 3 && from_stride == size && to_stride == 4 * size) {
-    size == 1 ? join_colours<uint8_t>(from, channel_stride, to, count, flip_) : join_colours<uint16_t>(from, channel_stride, to, count, flip_);
+    size == 1 ? join_colours<uint8_t>(from, channel_stride, to, count, flip_)
+              : join_colours<uint16_t>(from, channel_stride, to, count, flip_);
   } else if (channel_stride != size) {
     for (int64_t c = 0; c < layout_.channels; ++c) {
       const PixelCopy copy{

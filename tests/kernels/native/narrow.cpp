@@ -153,7 +153,8 @@ void check_shape(const NarrowKernels& kernels, DType dtype, const ConvShape& s, 
     real_weights.push_back(static_cast<float>(weights[i] - zero_points[i / depth]));
   const Doubles sums = convolve_plainly(s, is_transposed, real_input, real_weights);
 
-  const NarrowImage image = pick(0, s.in_channels == 3 ? 1 : 5) == 0 ? make_planar(s, input) : dense_image(s, input.dtype);
+  const NarrowImage image =
+      pick(0, s.in_channels == 3 ? 1 : 5) == 0 ? make_planar(s, input) : dense_image(s, input.dtype);
   const NarrowConvolution conv(kernels, s, image, {is_transposed, is_centred, static_cast<int>(pick(1, 5))});
   std::vector<std::byte> memory(conv.weight_bytes());
   Filters filters = dense_filters(s, is_transposed, weights.bytes.data(), weights.dtype);

@@ -1,5 +1,5 @@
-// Depthwise convolution, which has no depth to fill a word with. `Term::widen(pixel, count)` reads a vector of
-// channels, and `Term::add(sum, channels, weights)` adds their products.
+// Depthwise convolution, which has no depth to fill a word with. `Term::widen(pixel, count)` reads a vector
+// of channels, and `Term::add(sum, channels, weights)` adds their products.
 #pragma once
 
 #include "cpu/kernels/narrow/finish.h"
@@ -23,9 +23,7 @@ struct PixelSums {
     sources += block.line_entries;
   }
   MG_INLINE void write(uint32_t* to) const {
-    MG_EACH_WAY {
-      MG_EACH_VECTOR store(to + way * kSumColumns + v * kLanes, sums[way][v]);
-    }
+    MG_EACH_WAY { MG_EACH_VECTOR store(to + way * kSumColumns + v * kLanes, sums[way][v]); }
   }
 
   int64_t vector_bytes;

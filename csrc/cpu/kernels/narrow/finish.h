@@ -146,7 +146,8 @@ template <DType Operand>
 
 template <DType Operand>
 MG_INLINE void finish_tile(const WordTarget& target, const SumTile& tile) {
-  is_plain<Operand>(target) ? finish_plain_tile<Operand>(target, tile) : finish_any_tile<Operand>(target, tile);
+  is_plain<Operand>(target) ? finish_plain_tile<Operand>(target, tile)
+                            : finish_any_tile<Operand>(target, tile);
 }
 
 // Asks for the memory that finishing these rows and columns will touch.
@@ -156,7 +157,7 @@ MG_INLINE void prefetch_target(const WordTarget& target, Range rows, Range colum
     const int64_t bytes = columns.count * size;
     for (int64_t byte = 0; byte < bytes; byte += kCacheLine) {
       _Pragma("GCC unroll 4") for (int64_t row = rows.first; row < rows.first + rows.count; ++row)
-        __builtin_prefetch(start + byte + target.rows[row].place * size, 1);
+          __builtin_prefetch(start + byte + target.rows[row].place * size, 1);
     }
   };
   const Finish& f = target.finish;

@@ -97,17 +97,20 @@ MG_INLINE ByteLanes saturated_bytes(const Lockstep& x, int16_t zero_point) {
   };
   // Packing works within each 16 bytes.
   const auto mixed = bit_cast<IntVec>(_mm512_packus_epi16(pair(0), pair(2)));
-  return bit_cast<ByteLanes>(__builtin_shufflevector(mixed, mixed, 0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15));
+  return bit_cast<ByteLanes>(
+      __builtin_shufflevector(mixed, mixed, 0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15));
 #elif defined(__AVX2__)
   const auto pair = [&](int way) __attribute__((always_inline)) {
-    const __m256i words = _mm256_packs_epi32(_mm256_cvtps_epi32(x.way[way]), _mm256_cvtps_epi32(x.way[way + 1]));
+    const __m256i words =
+        _mm256_packs_epi32(_mm256_cvtps_epi32(x.way[way]), _mm256_cvtps_epi32(x.way[way + 1]));
     return _mm256_adds_epi16(words, _mm256_set1_epi16(zero_point));
   };
   const auto mixed = bit_cast<IntVec>(_mm256_packus_epi16(pair(0), pair(2)));
   return bit_cast<ByteLanes>(__builtin_shufflevector(mixed, mixed, 0, 4, 1, 5, 2, 6, 3, 7));
 #elif defined(__aarch64__)
   const auto pair = [&](int way) {
-    const int16x8_t words = vcombine_s16(vqmovn_s32(vcvtnq_s32_f32(x.way[way])), vqmovn_s32(vcvtnq_s32_f32(x.way[way + 1])));
+    const int16x8_t words =
+        vcombine_s16(vqmovn_s32(vcvtnq_s32_f32(x.way[way])), vqmovn_s32(vcvtnq_s32_f32(x.way[way + 1])));
     return vqmovun_s16(vqaddq_s16(words, vdupq_n_s16(zero_point)));
   };
   return vcombine_u8(pair(0), pair(2));

@@ -1,5 +1,5 @@
-// Finishes the sums of most layers: those with no activation but bounds. Where the depth is short, this takes as
-// long as the product, so it goes along the rows with all its constants in registers.
+// Finishes the sums of most layers: those with no activation but bounds. Where the depth is short, this takes
+// as long as the product, so it goes along the rows with all its constants in registers.
 #pragma once
 
 #include "cpu/kernels/narrow/lanes.h"
@@ -34,7 +34,8 @@ template <DType Half, int Vectors>
   const Finish f = target.finish;
   Vec bias[Vectors];
   // Adding -0 changes nothing.
-  MG_EACH_VECTOR bias[v] = target.terms.bias ? load(target.terms.bias + tile.columns.first + v * kLanes) : -Vec{};
+  MG_EACH_VECTOR bias[v] =
+      target.terms.bias ? load(target.terms.bias + tile.columns.first + v * kLanes) : -Vec{};
   for_each_line(target.rows, tile, [&](const uint32_t* sums, int64_t place) {
     const auto offset = [&](int v, int64_t size) { return (place + v * int64_t{kLanes}) * size; };
     Vec x[Vectors];
@@ -83,7 +84,8 @@ template <int Vectors>
   const ByteLanes lowest = saturated_bytes({low, low, low, low}, zero_point);
   for_each_line(target.rows, tile, [&](const uint32_t* sums, int64_t place) {
     Vec x[Vectors];
-    MG_EACH_VECTOR x[v] = to_float(bit_cast<IntVec>(load<UintVec>(sums + v * kLanes) - offsets[v])) * scales[v] + bias[v];
+    MG_EACH_VECTOR x[v] =
+        to_float(bit_cast<IntVec>(load<UintVec>(sums + v * kLanes) - offsets[v])) * scales[v] + bias[v];
     if (f.is_rounded) {
       MG_EACH_VECTOR x[v] = ((clamp(x[v], first_low, first_high) + kRounder) - kRounder) * first_step;
     }
@@ -100,8 +102,10 @@ template <int Vectors>
       MG_EACH_VECTOR x[v] += to_float(codes[v] - f.residual_codes.zero_point) * residual_step;
     }
     MG_EACH_VECTOR x[v] = at_most(x[v], high);
-    const ByteLanes codes = saturated_bytes({x[0], x[1 % Vectors], x[2 % Vectors], x[3 % Vectors]}, zero_point);
-    store_bytes<Vectors * kLanes>(f.result + place, (codes > lowest ? codes : lowest) ^ flip, tile.columns.count);
+    const ByteLanes codes =
+        saturated_bytes({x[0], x[1 % Vectors], x[2 % Vectors], x[3 % Vectors]}, zero_point);
+    store_bytes<Vectors * kLanes>(f.result + place, (codes > lowest ? codes : lowest) ^ flip,
+                                  tile.columns.count);
   });
 }
 
@@ -116,7 +120,8 @@ MG_INLINE bool is_plain(const WordTarget& target) {
 template <DType Operand, int Vectors = 4>
 MG_INLINE void finish_few_vectors(const WordTarget& target, const SumTile& tile) {
   if constexpr (Vectors > 1) {
-    if (tile.columns.count <= (Vectors - 1) * int64_t{kLanes}) return finish_few_vectors<Operand, Vectors - 1>(target, tile);
+    if (tile.columns.count <= (Vectors - 1) * int64_t{kLanes})
+      return finish_few_vectors<Operand, Vectors - 1>(target, tile);
   }
   if constexpr (Operand == DType::Int8) {
     finish_codes<Vectors>(target, tile);

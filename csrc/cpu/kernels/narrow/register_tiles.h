@@ -156,7 +156,9 @@ void multiply_in_registers(const WordBlock& block) {
       const Range rows{row, lesser(kRowsPerFinish, target.row_count - row)};
       for (int64_t strip = first, count = 0; strip < end; strip += count) {
         // A tile of one strip has too few sums to hide the instruction's latency.
-        count = end - strip == kSumStrips + 1 && kSumStrips == kPanelVectors ? kSumStrips - 1 : lesser(kSumStrips, end - strip);
+        count = end - strip == kSumStrips + 1 && kSumStrips == kPanelVectors
+                    ? kSumStrips - 1
+                    : lesser(kSumStrips, end - strip);
         const Range columns{strip * kLanes, lesser(count * kLanes, target.columns - strip * kLanes)};
         prefetch_target(target, rows, columns);
         for (int64_t done = 0; done < columns.count; done += kPanelWidth) {

@@ -101,8 +101,8 @@ struct WordBlock {
   WordTarget target;
 };
 
-// Some neighbouring pixels of a depthwise convolution, whose columns are its channels. Its window is some lines
-// of taps. Tap t of pixel p is the entry `p * step + t` of a line of `sources`.
+// Some neighbouring pixels of a depthwise convolution, whose columns are its channels. Its window is some
+// lines of taps. Tap t of pixel p is the entry `p * step + t` of a line of `sources`.
 struct DepthwiseBlock {
   const std::byte* const* sources;  // [lines][line_entries], readable up to a multiple of 4 pixels
   int64_t lines;
