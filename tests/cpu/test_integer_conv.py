@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from cpu_helpers import assert_same, check, random, run, steps
 
 import mpsgraph as mg
@@ -59,6 +60,31 @@ def test_sums_are_exact(x_dtype, w_dtype, image, filters, options):
     expected = convolve(dequantize(np, x, 77, 0.25), dequantize(np, weight, zeros, scales), **options)
     assert_same(run(function, x), expected.astype(F32))
     assert [step for step in steps(function, x) if step != "copy"] == ["integer conv"]
+
+
+@pytest.mark.parametrize("w_dtype", [np.int8, np.uint8])
+@pytest.mark.parametrize(
+    ("filters", "options"),
+    [
+        ((12, 9, 2, 2), {"stride": 2}),
+        ((12, 20, 4, 3), {"stride": 2, "padding": 1, "output_padding": 1}),
+        ((12, 5, 3, 3), {"groups": 3, "dilation": 2}),
+        ((70, 1, 4, 4), {"groups": 70, "stride": 2, "padding": 1}),
+    ],
+)
+def test_transposed_sums_are_exact(w_dtype, filters, options):
+    x, weight = random((2, filters[0], 5, 7), np.uint8), random(filters, w_dtype, seed=1)
+    zeros = random((filters[1], 1, 1), w_dtype, seed=2).astype(F32)
+    scales = F32(2.0 ** -(np.arange(filters[1]) % 5)).reshape(-1, 1, 1)
+
+    def function(codes):
+        real = dequantize(mg, codes.graph.constant(weight), zeros, scales)
+        return mg.nn.conv_transpose2d(dequantize(mg, codes, 77, 0.25), real, **options)
+
+    reals = dequantize(np, x, 77, 0.25), dequantize(np, weight, zeros, scales)
+    expected = torch.conv_transpose2d(*(torch.from_numpy(real).double() for real in reals), **options)
+    assert_same(run(function, x), expected.float().numpy())
+    assert [step for step in steps(function, x) if step != "copy"] == ["integer conv_transpose"]
 
 
 WEIGHT = random((8, 8, 3, 3), np.int8)

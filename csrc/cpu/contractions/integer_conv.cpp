@@ -17,10 +17,13 @@ struct Operands {
 // Only the weight's parameters may vary, and then by output channel. Only the input's zero point may be
 // computed.
 std::optional<Operands> match_operands(const Graph& graph, const Node& node) {
-  if (node.op != Op::Conv || graph.dtype(node.result()) != DType::Float32) return std::nullopt;
+  const bool is_transposed = node.op == Op::ConvTranspose;
+  if ((node.op != Op::Conv && !is_transposed) || graph.dtype(node.result()) != DType::Float32)
+    return std::nullopt;
   const Shape filters = graph.shape(node.operand("weight"));
-  const int64_t depth = element_count(filters) / filters[0];
-  if (depth > kMostIntegerDepth) return std::nullopt;
+  const int64_t outputs = filters[is_transposed ? 1 : 0];
+  if (element_count(filters) / outputs > kMostIntegerDepth) return std::nullopt;
+  const int64_t run = element_count(filters) / filters[0] / (is_transposed ? outputs : 1);
   const std::optional<DequantizedBytes> x = match_dequantized_bytes(graph, node.operand("x"));
   const std::optional<DequantizedBytes> weight =
       x ? match_dequantized_bytes(graph, node.operand("weight")) : std::nullopt;
@@ -29,9 +32,10 @@ std::optional<Operands> match_operands(const Graph& graph, const Node& node) {
   for (const ValueId fixed : {x->scale.value, weight->codes, weight->scale.value, weight->zero_point.value}) {
     if (fixed != kNoValue && !graph.constant(fixed)) return std::nullopt;
   }
-  const bool fits = x->scale.count == 1 && x->zero_point.count == 1 &&
-                    weight->scale.is_per(filters[0], depth) && weight->zero_point.is_per(filters[0], depth) &&
-                    x->suits_integers(graph) && weight->suits_integers(graph);
+  const bool fits = x->scale.count == 1 && x->zero_point.count == 1 && weight->scale.is_per(outputs, run) &&
+                    weight->zero_point.is_per(outputs, run) && x->suits_integers(graph) &&
+                    weight->suits_integers(graph) &&
+                    (!is_transposed || NarrowConvolution::can_transpose(conv_shape(graph, node)));
   return fits ? std::optional(Operands{*x, *weight}) : std::nullopt;
 }
 
@@ -61,6 +65,7 @@ bool plan_integer_conv(Planner& planner, const Node& node) {
   if (!operands) return false;
   const DequantizedBytes& x = operands->input;
   const DequantizedBytes& weight = operands->weight;
+  const std::string name = "integer " + std::string(info(node.op).name);
   std::string zero_points;
   std::vector<float> scales;
   for (int64_t i = 0, count = graph.shape(node.result())[1]; i < count; ++i) {
@@ -81,12 +86,11 @@ bool plan_integer_conv(Planner& planner, const Node& node) {
   if (const ValueId sums = is_whole ? find_integer_form(planner, node.result()) : kNoValue;
       sums != kNoValue) {
     absorb_between(planner, node.result(), sums);
-    emit_integer_sums(planner, std::move(step), "integer conv", sums, ResultLayout::ChannelsLast);
+    emit_integer_sums(planner, std::move(step), name, sums, ResultLayout::ChannelsLast);
     return true;
   }
   step.fixed_scales = std::move(scales);
-  EpilogueNodes nodes(planner, "integer conv", node.result(), node.operand("bias"),
-                      ResultLayout::ChannelsLast);
+  EpilogueNodes nodes(planner, name, node.result(), node.operand("bias"), ResultLayout::ChannelsLast);
   nodes.absorb_quantized();
   std::move(step).emit(planner, nodes);
   return true;
