@@ -16,6 +16,7 @@ import numpy as np
 from programs import PROGRAMS
 
 PROGRAM_FILE = str(Path(__file__).resolve().with_name("programs.py"))
+STOPWATCH_FILE = str(Path(__file__).resolve().with_name("stopwatch.py"))
 PACKAGES = ["magika==1.0.3", "fastembed==0.10.0", "rapidocr==3.10.0", "piper-tts==1.8.0"]
 # Its other dependencies only read and write audio files.
 WITHOUT_DEPENDENCIES = ["silero-vad==6.3"]
@@ -54,7 +55,7 @@ def difference(actual: np.ndarray, expected: np.ndarray) -> float:
     return float(np.nan_to_num(np.abs(actual - expected).max() / np.abs(expected).max(), nan=np.inf))
 
 
-def check(name: str, devices: list[str], python: Path, folder: Path) -> bool:
+def check(name: str, devices: list[str], python: Path, folder: Path, timed: bool) -> bool:
     environment = os.environ | NO_TELEMETRY
     if name.startswith(("optimum", "sentence")):
         paths = [str(folder / "optimum-site"), os.environ.get("PYTHONPATH")]
@@ -76,6 +77,16 @@ def check(name: str, devices: list[str], python: Path, folder: Path) -> bool:
         ran = succeeds(label, *launcher, PROGRAM_FILE, "run", name, file, HF_HUB_OFFLINE="1")
         return dict(np.load(file)) if ran else None
 
+    def print_times(label: str, *launcher: str) -> bool:
+        ran = succeeds(f"{label}.time", *launcher, STOPWATCH_FILE, name, HF_HUB_OFFLINE="1")
+        if ran:
+            lines = (folder / f"{name}.{label}.time.log").read_text().splitlines()
+            print(
+                f"{name}, {label}: {next(line for line in lines if line.startswith('in sessions'))}",
+                flush=True,
+            )
+        return ran
+
     saved = folder / f"{name}.onnxruntime.npz"
     if not saved.exists() and not (
         succeeds("prepare", PROGRAM_FILE, "prepare", name) and answers("onnxruntime")
@@ -83,8 +94,11 @@ def check(name: str, devices: list[str], python: Path, folder: Path) -> bool:
         return False
     expected, all_agree = dict(np.load(saved)), True
     assert expected.pop("runtime") == "onnxruntime"
+    if timed:
+        all_agree &= print_times("onnxruntime")
     for device in devices:
-        if (actual := answers(device, "-m", "mpsgraph", "launch", "--device", device)) is None:
+        launcher = ("-m", "mpsgraph", "launch", "--device", device)
+        if (actual := answers(device, *launcher)) is None:
             all_agree = False
             continue
         assert actual.pop("runtime") == "mpsgraph.onnx"
@@ -93,6 +107,8 @@ def check(name: str, devices: list[str], python: Path, folder: Path) -> bool:
         figures = ", ".join(f"{key} {value:.1g}" for key, value in differences.items())
         print(f"{name}, {device}: {'agrees' if agrees else 'DIFFERS'} ({figures})", flush=True)
         all_agree &= agrees
+        if timed:
+            all_agree &= print_times(device, *launcher)
     return all_agree
 
 
@@ -102,6 +118,7 @@ def main() -> int:
         "names", nargs="*", metavar="NAME", help=f"any of {', '.join(PROGRAMS)} (default: all)"
     )
     parser.add_argument("--device", action="append", help="may be repeated (default: cpu)")
+    parser.add_argument("--time", action="store_true", help="also print the time spent in sessions")
     parser.add_argument(
         "--folder",
         type=Path,
@@ -114,7 +131,9 @@ def main() -> int:
     folder = args.folder.resolve()
     folder.mkdir(parents=True, exist_ok=True)
     python = install(folder)
-    results = [check(name, args.device or ["cpu"], python, folder) for name in args.names or PROGRAMS]
+    results = [
+        check(name, args.device or ["cpu"], python, folder, args.time) for name in args.names or PROGRAMS
+    ]
     return 0 if all(results) else 1
 
 

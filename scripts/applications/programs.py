@@ -88,7 +88,8 @@ def run_fastembed():
     from fastembed.common.model_description import ModelSource, PoolingType
 
     source = ModelSource(hf="Xenova/all-MiniLM-L6-v2")
-    TextEmbedding.add_custom_model("local/minilm", PoolingType.MEAN, True, source, 384, "onnx/model.onnx")
+    if all(model["model"] != "local/minilm" for model in TextEmbedding.list_supported_models()):
+        TextEmbedding.add_custom_model("local/minilm", PoolingType.MEAN, True, source, 384, "onnx/model.onnx")
     model = TextEmbedding("local/minilm", specific_model_path="minilm", cache_dir="fastembed")
     return {"embeddings": list(model.embed(SENTENCES, batch_size=2))}
 

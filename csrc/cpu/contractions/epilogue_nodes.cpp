@@ -143,6 +143,31 @@ void EpilogueNodes::absorb_activation(ValueId from) {
   }
 }
 
+// It is written as x < 0 ? x * slope : x.
+void EpilogueNodes::absorb_leak() {
+  const std::span<const Node* const> users = planner_.users(value);
+  if (constants.activation != Activation::None || graph_.dtype(value) != DType::Float32 ||
+      planner_.is_output(value) || users.size() != 3 || users[2]->op != Op::Select) {
+    return;
+  }
+  const Node& select = *users[2];
+  const Node* test = graph_.producer(select.operands[0], Op::Less);
+  const Node* product = graph_.producer(select.operands[1], Op::Multiply);
+  if (!test || !product || select.operands[2] != value || test->operands[0] != value ||
+      graph_.scalar(test->operands[1]) != 0.0 || (product != users[0] && product != users[1]) ||
+      planner_.sole_user(test->result()) != &select || planner_.sole_user(product->result()) != &select ||
+      graph_.shape(select.result()) != graph_.shape(value)) {
+    return;
+  }
+  const std::optional<double> slope = graph_.scalar(other_operand(*product, value));
+  if (!slope) return;
+  constants.activation = Activation::LeakyRelu;
+  constants.slope = static_cast<float>(*slope);
+  planner_.absorb(*test);
+  planner_.absorb(*product);
+  advance(select.result(), "+leaky_relu");
+}
+
 // A quantised model rounds a convolution's result even when only a residual sum or an activation takes it.
 void EpilogueNodes::absorb_rounding() {
   const std::optional<FixedCodes> there = find_quantizing(planner_, end_of_moves());

@@ -22,6 +22,8 @@ class EpilogueNodes {
   // The same for sums of bytes, which may also be rounded to codes on the way and at the end, and whose
   // residual may be codes.
   void absorb_quantized();
+  // A leaky ReLU in place of an activation, for float32 alone.
+  void absorb_leak();
 
   AxisOrder order() const;
   int64_t columns() const { return columns_; }

@@ -7,6 +7,7 @@ namespace mg::cpu {
 FusedResult::FusedResult(Planner& planner, std::string name, ValueId value, ValueId bias, Layout layout)
     : planner_(planner), nodes_(planner, std::move(name), value, bias, layout) {
   if (planner.graph().dtype(value) != DType::Float16) nodes_.absorb_arithmetic();
+  nodes_.absorb_leak();
   refs_.constants = nodes_.constants;
   refs_.constants.residual_stride = nodes_.columns();
   if (nodes_.bias != kNoValue)

@@ -124,9 +124,16 @@ float largest_magnitude(const float* pixel, int64_t channels) {
 }
 
 template <class W>
-float transform_input(const float* const* patch, int64_t channels, float* points, int64_t point_stride) {
+PatchMagnitudes transform_input(const float* const* patch, int64_t channels, float* points,
+                                int64_t point_stride) {
   Vec largest{};
+  Vec middle[4] = {};
   for (int64_t c = 0; c < channels; c += kLanes) {
+    MG_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      const int pixel = (W::kTile / 2 + i / 2) * W::kPatch + W::kTile / 2 + i % 2;
+      middle[i] = larger_magnitude(middle[i], load(patch[pixel] + c));
+    }
     transform_square<W::kPatch, W::kPatch, W::input>(
         [=, &largest](int pixel) {
           // The next tile lies just to the right.
@@ -137,7 +144,8 @@ float transform_input(const float* const* patch, int64_t channels, float* points
         },
         [=](int y, int x, Vec v) { store(points + (y * W::kPatch + x) * point_stride + c, v); });
   }
-  return largest_lane(largest);
+  return {largest_lane(largest),
+          largest_lane(at_most(at_most(middle[0], middle[1]), at_most(middle[2], middle[3])))};
 }
 
 template <class W>
@@ -188,10 +196,8 @@ PatchMagnitudes transform_line_input(const float* const* patch, int64_t channels
       if (pair == 0) store(points + c, even - kSquares[0] * (d[4] - sum * d[2] + product * d[0]));
     }
   }
-  const float second = largest_lane(largest[0]);
-  const float third = largest_lane(largest[1]);
   return {largest_lane(larger_magnitude(larger_magnitude(largest[0], largest[1]), largest[2])),
-          second < third ? second : third};
+          largest_lane(at_most(largest[0], largest[1]))};
 }
 
 void transform_line_output(const float* points, int64_t point_stride, int64_t channels, float* pixels,

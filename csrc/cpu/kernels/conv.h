@@ -5,13 +5,19 @@
 
 namespace mg::cpu {
 
+struct PatchMagnitudes {
+  float largest;  // NaN if any element is
+  // Every window of the tile holds an element at least this large: it is taken from the pixels in the middle.
+  float middle;
+};
+
 // Winograd's F(m x m, 3 x 3) turns a patch of (m + 2) squared pixels into as many "points", multiplies each
 // by a matrix of its own, and turns the products into m by m pixels. Channel counts are multiples of `lanes`.
 struct WinogradKernels {
   // From one panel of [channels][3][3] rows to a panel of [points][channels] rows.
   void (*transform_weights)(const float* panel, int64_t channels, float* points);
-  // Returns the largest magnitude in the patch, which is NaN if any element is.
-  float (*transform_input)(const float* const* patch, int64_t channels, float* points, int64_t point_stride);
+  PatchMagnitudes (*transform_input)(const float* const* patch, int64_t channels, float* points,
+                                     int64_t point_stride);
   float (*largest_magnitude)(const float* pixel, int64_t channels);
 
   struct Output {
@@ -30,11 +36,6 @@ inline constexpr int64_t kLineTile = 4;
 inline constexpr int64_t kLinePoints = 7;
 // Where the polynomials are evaluated. Of the short binary fractions, these lose the fewest digits.
 inline constexpr float kLineNodes[kLinePoints] = {0, 0.625F, -0.625F, 1.125F, -1.125F, 2.5F, -2.5F};
-
-struct PatchMagnitudes {
-  float largest;  // NaN if any element is
-  float middle;   // the lesser of the largest in pixels 2 and 3, one of which is in every window of the tile
-};
 
 struct LineWinogradKernels {
   PatchMagnitudes (*transform_input)(const float* const* patch, int64_t channels, float* points,

@@ -32,6 +32,39 @@ void copy_rows(char* to, const char* from, MatrixCopy m, int64_t bytes) {
   }
 }
 
+#if defined(__AVX512F__)
+void copy_short_rows(char* to, const char* from, MatrixCopy m, int64_t bytes) {
+  const __mmask64 mask = (uint64_t{1} << bytes) - 1;
+  for (int64_t row = 0; row < m.rows; ++row, to += m.to_row, from += m.from_row)
+    _mm512_mask_storeu_epi8(to, mask, _mm512_maskz_loadu_epi8(mask, from));
+}
+#endif
+
+// From a few planes to dense pixels, as for an image's colours. The last vectors overlap those before.
+template <int Planes, int Part = 0, int... Lane>
+MG_INLINE void interleave_vectors(char* to, const Vec* planes, std::integer_sequence<int, Lane...> lanes) {
+  Vec pixels{};
+  MG_UNROLL
+  for (int plane = 0; plane < Planes; ++plane) {
+    const Vec spread =
+        __builtin_shufflevector(planes[plane], planes[plane], (Part * kLanes + Lane) / Planes...);
+    pixels = IntVec{(Part * kLanes + Lane) % Planes...} == plane ? spread : pixels;
+  }
+  store(to + Part * kVectorBytes, pixels);
+  if constexpr (Part + 1 < Planes) interleave_vectors<Planes, Part + 1>(to, planes, lanes);
+}
+
+template <int Planes>
+void interleave_words(char* to, const char* from, MatrixCopy m) {
+  for (int64_t row = 0; row < m.rows; row += kLanes) {
+    const int64_t r = lesser(row, m.rows - kLanes);
+    Vec planes[Planes];
+    MG_UNROLL
+    for (int plane = 0; plane < Planes; ++plane) planes[plane] = load(from + plane * m.from_column + r * 4);
+    interleave_vectors<Planes>(to + r * m.to_row, planes, kEachLane);
+  }
+}
+
 template <class T>
 void fill_rows(char* to, const char* from, MatrixCopy m, int64_t bytes) {
   using Lanes [[gnu::vector_size(kVectorBytes)]] = T;
@@ -112,6 +145,15 @@ void copy_matrix(void* destination, const void* source, const MatrixCopy& m) {
     if (kSize == 4 && m.from_row == 4 && m.rows >= kLanes) return transpose_words(to, from, m);
     if (kSize == 4 && m.from_column == 8) return copy_alternate_words(to, from, m, kEachLane);
   }
+  if (kSize == 4 && m.to_column == 4 && m.to_row == bytes && m.from_row == 4 && m.rows >= kLanes) {
+    if (m.columns == 2) return interleave_words<2>(to, from, m);
+    if (m.columns == 3) return interleave_words<3>(to, from, m);
+    if (m.columns == 4) return interleave_words<4>(to, from, m);
+  }
+#if defined(__AVX512F__)
+  if (m.to_column == kSize && m.from_column == kSize && m.columns > 2)
+    return copy_short_rows(to, from, m, bytes);
+#endif
   copy_each<T>(to, from, m);
 }
 

@@ -12,6 +12,8 @@ constexpr int kUnroll = kPanelVectors == 2 ? 8 : 4;
 constexpr int kLinesPerTurn = kUnroll * kPanelWidth * sizeof(float) / kCacheLine;
 constexpr int kFewPrefetches = ceil_div(kLinesPerTurn, 8);
 constexpr int kManyPrefetches = kLinesPerTurn / 2;
+// The rows of a narrow block wait for their activation until they have this many elements.
+constexpr int64_t kActivatedTogether = 512;
 
 // What a tile fetches for later ones.
 struct TileLookahead {
@@ -54,8 +56,21 @@ void map_rows(float* data, int64_t stride, int64_t rows, int64_t columns) {
   }
 }
 
-void activate(Activation activation, float* data, int64_t stride, int64_t rows, int64_t columns) {
-  switch (activation) {
+void leak(float slope, float* data, int64_t stride, int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row, data += stride) {
+    for (int64_t i = 0; i < columns; i += kLanes) {
+      const Vec v = load_up_to(data + i, columns - i);
+      store_up_to(data + i, v < 0.0F ? v * slope : v, columns - i);
+    }
+  }
+}
+
+void activate(const Epilogue& epilogue, float* data, int64_t stride, int64_t rows, int64_t columns) {
+  if (stride == columns) {
+    columns *= rows;
+    rows = 1;
+  }
+  switch (epilogue.activation) {
     case Activation::None:
       return;
     case Activation::Gelu:
@@ -64,11 +79,13 @@ void activate(Activation activation, float* data, int64_t stride, int64_t rows, 
       return map_rows<gelu_tanh>(data, stride, rows, columns);
     case Activation::Silu:
       return map_rows<silu>(data, stride, rows, columns);
+    case Activation::LeakyRelu:
+      return leak(epilogue.slope, data, stride, rows, columns);
   }
 }
 
-void add_and_clamp(const Epilogue& epilogue, const float* from, int64_t from_stride, float* to,
-                   int64_t to_stride, int64_t rows, int64_t columns) {
+[[gnu::noinline]] void add_and_clamp(const Epilogue& epilogue, const float* from, int64_t from_stride,
+                                     float* to, int64_t to_stride, int64_t rows, int64_t columns) {
   for (int64_t row = 0; row < rows; ++row, from += from_stride, to += to_stride) {
     const Epilogue here = epilogue.at(row, 0);
     const auto finish = [&](int64_t i, auto read) __attribute__((always_inline)) {
@@ -88,7 +105,7 @@ void add_and_clamp(const Epilogue& epilogue, const float* from, int64_t from_str
 void apply_epilogue(const Epilogue& epilogue, const float* from, int64_t from_stride, float* to,
                     int64_t to_stride, int64_t rows, int64_t columns) {
   add_and_clamp(epilogue, from, from_stride, to, to_stride, rows, columns);
-  activate(epilogue.activation, to, to_stride, rows, columns);
+  activate(epilogue, to, to_stride, rows, columns);
 }
 
 template <int Rows, int Vectors>
@@ -105,13 +122,16 @@ MG_INLINE void accumulate_step(Vec (&sums)[Rows][Vectors], const float* const (&
   }
 }
 
-// All of the epilogue but the activation, on a tile that starts at (row, column).
+// All of the epilogue but the activation, on a tile that starts at (row, column). Its last vector may be
+// partial.
 template <int Rows, int Vectors>
 void multiply_tile(const BlockProduct& product, int64_t row, int64_t column, const TileLookahead& ahead) {
   const Epilogue& epilogue = product.epilogue;
   const float* b = product.b + static_cast<uint64_t>(column) / kPanelWidth * product.panel_stride;
   float* c = product.c + row * product.c_stride + column;
   const float* residual = epilogue.at(row, column).residual;
+  const bool is_whole = column + Vectors * kLanes <= product.columns;
+  const float* bias = is_whole ? epilogue.bias : nullptr;
   const float* a[Rows];
   Vec sums[Rows][Vectors];
   MG_UNROLL
@@ -119,7 +139,7 @@ void multiply_tile(const BlockProduct& product, int64_t row, int64_t column, con
     a[r] = product.a + (row + r) * product.a_stride;
     MG_UNROLL
     for (int v = 0; v < Vectors; ++v) {
-      sums[r][v] = epilogue.bias ? load(epilogue.bias + column + v * kLanes) : Vec{};
+      sums[r][v] = bias ? load(bias + column + v * kLanes) : Vec{};
       if (v * sizeof(Vec) % kCacheLine != 0) continue;
       __builtin_prefetch(c + r * product.c_stride + v * kLanes, 1);
       if (residual) prefetch(address_of(residual + r * epilogue.residual_stride + v * kLanes));
@@ -148,6 +168,16 @@ void multiply_tile(const BlockProduct& product, int64_t row, int64_t column, con
   }
   for (; k < depth; ++k, b += kPanelWidth) accumulate_step(sums, a, k, b);
 
+  if (__builtin_expect(!is_whole, false)) {
+    alignas(Vec) float copies[Rows][Vectors * kLanes];
+    MG_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      MG_UNROLL
+      for (int v = 0; v < Vectors; ++v) store(copies[r] + v * kLanes, sums[r][v]);
+    }
+    return add_and_clamp(epilogue.at(row, column), copies[0], Vectors * kLanes, c, product.c_stride, Rows,
+                         product.columns - column);
+  }
   if (residual) {
     MG_UNROLL
     for (int r = 0; r < Rows; ++r, residual += epilogue.residual_stride) {
@@ -169,29 +199,18 @@ void multiply_tile(const BlockProduct& product, int64_t row, int64_t column, con
 
 using TileFunction = void (*)(const BlockProduct&, int64_t, int64_t, const TileLookahead&);
 
-// Tiles are a whole panel wide, or half of one.
 template <int Vectors>
 constexpr TileFunction kTiles[kTileRows] = {multiply_tile<1, Vectors>, multiply_tile<2, Vectors>,
                                             multiply_tile<3, Vectors>, multiply_tile<4, Vectors>,
                                             multiply_tile<5, Vectors>, multiply_tile<6, Vectors>};
 
-void multiply_partial_tile(const BlockProduct& product, Range rows, int64_t column,
-                           const TileLookahead& ahead) {
-  const int64_t columns = product.columns - column;
-  const bool is_narrow = columns <= kPanelWidth / 2;
-  const TileFunction tile = (is_narrow ? kTiles<kPanelVectors / 2> : kTiles<kPanelVectors>)[rows.count - 1];
-  if (columns == kPanelWidth / 2) return tile(product, rows.first, column, ahead);
-
-  alignas(Vec) float sums[kTileRows * kPanelWidth];
-  BlockProduct bare = product;
-  bare.a += rows.first * product.a_stride;
-  bare.b += column / kPanelWidth * product.panel_stride;
-  bare.c = sums;
-  bare.c_stride = kPanelWidth;
-  bare.epilogue = {};
-  tile(bare, 0, 0, ahead);
-  add_and_clamp(product.epilogue.at(rows.first, column), sums, kPanelWidth,
-                product.c + rows.first * product.c_stride + column, product.c_stride, rows.count, columns);
+// The narrowest tiles that hold this many columns, by their height.
+template <int Vectors = kPanelVectors>
+const TileFunction* tiles_for(int64_t columns) {
+  if constexpr (Vectors > 1) {
+    if (columns <= (Vectors - 1) * kLanes) return tiles_for<Vectors - 1>(columns);
+  }
+  return kTiles<Vectors>;
 }
 
 // A few rows of a stay in the first-level cache while the panels stream past them from the second.
@@ -205,6 +224,8 @@ void multiply_block(const BlockProduct& product) {
   const auto step = static_cast<uintptr_t>(total ? lesser(ceil_div(lookahead.bytes, total), kCacheLine) : 0);
   const uintptr_t start = lookahead.data ? address_of(lookahead.data) : address_of(product.b);
 
+  const TileFunction* const last_tiles = tiles_for(product.columns % kPanelWidth);
+  int64_t activated = 0;
   for_each_row_tile(product.rows, [&](int64_t tile, Range rows) {
     // Dense rows are too short for the hardware to see as streams, so the first panels fetch the next ones.
     const int64_t end = rows.first + rows.count;
@@ -221,15 +242,18 @@ void multiply_block(const BlockProduct& product) {
       ahead.weights.next += lookahead.panel_bytes;
       if (ahead.rows < last_rows) ahead.rows += turns * kCacheLine;
     }
-    if (column < product.columns) multiply_partial_tile(product, rows, column, ahead);
+    if (column < product.columns) last_tiles[rows.count - 1](product, rows.first, column, ahead);
     if (product.epilogue.activation == Activation::None) return;
-    activate(product.epilogue.activation, product.c + rows.first * product.c_stride, product.c_stride,
-             rows.count, product.columns);
+    if (end < product.rows && (end - activated) * product.columns < kActivatedTogether) return;
+    activate(product.epilogue, product.c + activated * product.c_stride, product.c_stride, end - activated,
+             product.columns);
+    activated = end;
   });
 }
 
 }  // namespace
 
-const GemmKernels gemm_kernels = {kPanelWidth, multiply_block, multiply_row, make_panels, apply_epilogue};
+const GemmKernels gemm_kernels = {kPanelWidth, multiply_block, multiply_row,
+                                  make_panels, apply_epilogue, activate};
 
 }  // namespace mg::cpu::MG_ISA

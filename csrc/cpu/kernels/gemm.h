@@ -14,7 +14,7 @@ inline constexpr int64_t kTileRows = 6;
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 
-enum class Activation : uint8_t { None, Gelu, GeluTanh, Silu };
+enum class Activation : uint8_t { None, Gelu, GeluTanh, Silu, LeakyRelu };
 
 // result = activation(clamp(product + bias + residual, low, high)). Strides count floats.
 struct Epilogue {
@@ -24,6 +24,7 @@ struct Epilogue {
   float low = -__builtin_inff();
   float high = __builtin_inff();
   Activation activation = Activation::None;
+  float slope = 0;  // of LeakyRelu
 
   // The same for the part of the result that starts at this element.
   __attribute__((always_inline)) Epilogue at(int64_t row, int64_t column) const {
@@ -102,6 +103,8 @@ struct GemmKernels {
   // `from` may be `to`.
   void (*apply_epilogue)(const Epilogue& epilogue, const float* from, int64_t from_stride, float* to,
                          int64_t to_stride, int64_t rows, int64_t columns);
+  // Only the epilogue's activation, in place.
+  void (*activate)(const Epilogue& epilogue, float* data, int64_t stride, int64_t rows, int64_t columns);
 };
 
 MG_DECLARE_KERNELS(GemmKernels, gemm_kernels)

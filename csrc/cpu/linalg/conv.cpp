@@ -21,6 +21,7 @@ constexpr int64_t kFewestGatherRows = 8 * kTileRows;
 constexpr int64_t kMostGatherRows = 40 * kTileRows;
 constexpr int64_t kTasksPerThread = 8;
 constexpr int64_t kBandBytes = 4 << 20;
+constexpr int64_t kCachedWeightBytes = 640 << 10;
 
 // Copies the part of a window that lies in one line of the input; `line` is null in the padding.
 void gather_line(const ConvShape& s, const Image& image, int64_t bytes, const std::byte* line, int64_t x,
@@ -50,11 +51,15 @@ class GemmConvolution final : public Convolution {
     if (!uses_blas_) weights_ = packed_layout(weights_);
     group_bytes_ = uses_blas_ ? depth_ * columns_ * kFloatBytes : packed_bytes(weights_);
     const int64_t fewest = uses_blas_ ? kMostGatherRows : kFewestGatherRows;
-    const int64_t tasks = ceil_div(rows_, std::clamp(kGatherFloats / depth_, fewest, kMostGatherRows));
-    task_rows_ = round_up(ceil_div(rows_, tasks), kTileRows);
+    int64_t tasks = ceil_div(rows_, std::clamp(kGatherFloats / depth_, fewest, kMostGatherRows));
     if (!is_pointwise_ && shape.groups == 1 && threads > 1 && tasks < threads * kTasksPerThread) {
-      shared_rows_ = band_rows(rows_, depth_ * kFloatBytes, threads * fewest);
+      if (!uses_blas_ && prefers_own_pixels(shape, threads)) {
+        tasks = round_up(tasks, threads);
+      } else {
+        shared_rows_ = band_rows(rows_, depth_ * kFloatBytes, threads * fewest);
+      }
     }
+    task_rows_ = round_up(ceil_div(rows_, tasks), kTileRows);
   }
 
   std::string weight_form() const override {
@@ -171,6 +176,12 @@ void transpose_weights(const float* from, int64_t rows, int64_t columns, float* 
       std::memcpy(to + column * rows + row, from + row * columns + column, sizeof(float));
     }
   }
+}
+
+bool prefers_own_pixels(const ConvShape& shape, int threads) {
+  const int64_t weight_bytes = shape.in_channels * shape.taps() * shape.out_channels * kFloatBytes;
+  return weight_bytes <= kCachedWeightBytes &&
+         4 * shape.output_pixels() >= std::max(shape.out_channels, 16 * kTileRows) * threads;
 }
 
 int64_t band_rows(int64_t rows, int64_t row_bytes, int64_t fewest) {

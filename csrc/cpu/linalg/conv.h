@@ -56,6 +56,9 @@ void transpose_weights(const float* from, int64_t rows, int64_t columns, float* 
 // rows at a time. This gives the height of equal bands that take a few megabytes, or `fewest` rows if more.
 int64_t band_rows(int64_t rows, int64_t row_bytes, int64_t fewest);
 
+// Whether threads fetch less if each reads all the weights than if they pass gathered windows to each other.
+bool prefers_own_pixels(const ConvShape& shape, int threads);
+
 struct ConvOperands {
   const float* input;
   const std::byte* weights;  // prepared

@@ -130,10 +130,8 @@ class DirectConvolution final : public Convolution {
       for (int64_t first = begin * unit; first < std::min(end * unit, pixels); first += span) {
         const int64_t count = std::min({span, end * unit - first, pixels - first});
         for (const ConvPhase& phase : phases_) run_phase(operands, phase, first, first + count);
-        if (operands.epilogue.activation == Activation::None) continue;
-        float* sums = operands.output + first * channels;
-        gemm_kernels().apply_epilogue({.activation = operands.epilogue.activation}, sums, 0, sums, 0, 1,
-                                      count * channels);
+        gemm_kernels().activate(operands.epilogue, operands.output + first * channels, channels, count,
+                                channels);
       }
     });
   }
@@ -277,7 +275,7 @@ LaneUse best_use(const ConvShape& shape) {
 
 // With few pixels, threads should share out the weights instead.
 bool has_pixels_for(const ConvShape& shape, int threads) {
-  return shape.output_pixels() >= 4 * kBlockPixels * threads;
+  return shape.output_pixels() >= 4 * kBlockPixels * (prefers_own_pixels(shape, threads) ? 1 : threads);
 }
 
 }  // namespace

@@ -16,6 +16,7 @@ constexpr int64_t kBlockColumns = 256;
 constexpr int64_t kCachedRowFloats = 128 << 10;
 // Cores rarely run at one speed, and the last task is time that the others spend waiting.
 constexpr int64_t kTasksPerThread = 12;
+constexpr int64_t kFewestTasksPerThread = 4;
 constexpr int64_t kFewestBlockRows = 4 * kTileRows;
 
 bool is_ready(const Matrix& b) { return b.panel_bytes != 0 && b.format == Format::Float32; }
@@ -70,7 +71,10 @@ GemmPlan::GemmPlan(const Gemm& shape, int threads, int64_t batches) {
   // Threads that split one operand each read all of the other, so the larger is split first.
   const int64_t fewest_rows = is_ready(b) ? kFewestBlockRows : 2 * kFewestBlockRows;
   for (count_blocks(); tasks() < wanted; count_blocks()) {
-    const bool can_split_rows = block_rows_ >= 2 * fewest_rows;
+    // Short blocks are slower, but not as slow as idle threads.
+    const bool is_short_of_tasks =
+        block_columns_ == width && tasks() * batches < kFewestTasksPerThread * threads_;
+    const bool can_split_rows = block_rows_ >= (is_short_of_tasks ? 1 : 2) * fewest_rows;
     if (can_split_rows && (shape.rows > b.columns || block_columns_ == width)) {
       block_rows_ = even_part(shape.rows, block_rows_ / 2, kTileRows);
     } else if (block_columns_ > width) {

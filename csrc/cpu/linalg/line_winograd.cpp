@@ -43,12 +43,19 @@ class LineWinogradConvolution final : public Convolution {
         tiling_(shape),
         depth_(tiling_.parts * shape.in_channels),
         weights_(packed_layout(strided_matrix(nullptr, depth_, shape.out_channels, shape.out_channels, 1))),
-        blocks_(ceil_div(tiling_.rows, kMostBlockRows)),
         zeros_(shape.in_channels) {
+    int64_t count = ceil_div(tiling_.rows, kMostBlockRows);
+    const int64_t row_tiles = ceil_div(tiling_.rows, kTileRows);
     // With too few rows to share out, threads take columns too, and each transforms the input for itself.
-    column_shares_ = std::clamp<int64_t>(threads / blocks_, 1, ceil_div(shape.out_channels, kBlockColumns));
-    if (column_shares_ == 1)
-      blocks_ = std::min(round_up(blocks_, threads), ceil_div(tiling_.rows, kTileRows));
+    column_shares_ = std::clamp<int64_t>(threads / count, 1, ceil_div(shape.out_channels, kBlockColumns));
+    if (column_shares_ == 1) count = std::min(round_up(count, threads), row_tiles);
+    for (int64_t block = 0; block < count; ++block) {
+      const int64_t first = row_tiles * block / count * kTileRows;
+      blocks_.push_back({first, std::min(row_tiles * (block + 1) / count * kTileRows, tiling_.rows) - first});
+    }
+    // So a thread keeps to one stretch of the line from layer to layer, whatever their dilations.
+    std::ranges::sort(blocks_, {},
+                      [&](Range rows) { return output_index(locate(rows.first + rows.count / 2)); });
   }
 
   std::string weight_form() const override { return "line winograd"; }
@@ -83,14 +90,12 @@ class LineWinogradConvolution final : public Convolution {
 
   void run(const ConvOperands& operands) const override {
     auto* const is_uneven = reinterpret_cast<bool*>(operands.workspace);
-    const int64_t row_tiles = ceil_div(tiling_.rows, kTileRows);
-    parallel_tasks(threads_, blocks_ * column_shares_, [&](int64_t task) {
-      const int64_t block = task / column_shares_;
+    parallel_tasks(threads_, std::ssize(blocks_) * column_shares_, [&](int64_t task) {
+      const Range rows = blocks_[task / column_shares_];
       const int64_t share = task % column_shares_;
-      const int64_t first = row_tiles * block / blocks_ * kTileRows;
-      const int64_t end = std::min(row_tiles * (block + 1) / blocks_ * kTileRows, tiling_.rows);
-      run_block(operands, {first, end - first}, share, is_uneven + share * tiling_.rows + first);
+      run_block(operands, rows, share, is_uneven + share * tiling_.rows + rows.first);
     });
+    if (!std::memchr(is_uneven, 1, tiling_.rows)) return;
     std::vector<int64_t> pixels;
     for (int64_t row = 0; row < tiling_.rows; ++row) {
       if (!is_uneven[row]) continue;
@@ -114,6 +119,13 @@ class LineWinogradConvolution final : public Convolution {
     const bool is_whole = x + (kLineTile - 1) * axis.dilation < axis.output;
     return {sequence / axis.dilation, x,
             is_whole ? kLineTile : std::max<int64_t>(ceil_div(axis.output - x, axis.dilation), 0)};
+  }
+
+  // The same, without divisions where it can, given the row before.
+  Tile locate_after(const Tile& before, int64_t row) const {
+    const int64_t x = before.x + kLineTile * shape_.x.dilation;
+    return x + (kLineTile - 1) * shape_.x.dilation < shape_.x.output ? Tile{before.line, x, kLineTile}
+                                                                     : locate(row);
   }
 
   int64_t output_index(const Tile& tile) const { return tile.line * shape_.x.output + tile.x; }
@@ -156,8 +168,9 @@ class LineWinogradConvolution final : public Convolution {
     Tile tiles[kMostBlockRows + kMostParts];
     PatchMagnitudes magnitudes[kMostBlockRows + kMostParts];
     for (int64_t i = 0; i < patch_count; ++i) {
-      tiles[i] = locate(rows.first + i);
+      tiles[i] = i == 0 ? locate(rows.first) : locate_after(tiles[i - 1], rows.first + i);
       const float* patch[kLinePoints];
+#pragma GCC unroll 7
       for (int64_t step = 0; step < kLinePoints; ++step) patch[step] = input_at(operands, tiles[i], step);
       magnitudes[i] =
           kernels_.transform_input(patch, s.in_channels, inputs + i * s.in_channels, input_stride);
@@ -212,15 +225,14 @@ class LineWinogradConvolution final : public Convolution {
     float* const pixels = operands.output + output_index(tile) * shape_.out_channels + columns.first;
     kernels_.transform_output(points, point_stride, columns.count, pixels, stride, tile.count, epilogue);
     if (epilogue.activation == Activation::None) return;
-    gemm_kernels().apply_epilogue({.activation = epilogue.activation}, pixels, stride, pixels, stride,
-                                  tile.count, columns.count);
+    gemm_kernels().activate(epilogue, pixels, stride, tile.count, columns.count);
   }
 
   const LineWinogradKernels& kernels_ = conv_kernels().line_winograd;
   LineTiling tiling_;
   int64_t depth_;
-  Matrix weights_;  // of one point
-  int64_t blocks_;
+  Matrix weights_;             // of one point
+  std::vector<Range> blocks_;  // of rows
   int64_t column_shares_;
   std::vector<float> zeros_;
 };

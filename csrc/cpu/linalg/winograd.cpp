@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <vector>
 
 #include "cpu/kernels/conv.h"
@@ -138,6 +139,7 @@ class WinogradConvolution final : public Convolution {
 
   void run_uneven_tiles(const ConvOperands& operands) const {
     const bool* uneven = uneven_tiles(operands);
+    if (!std::memchr(uneven, 1, tiles_)) return;
     std::vector<int64_t> pixels;
     for (int64_t tile = 0; tile < tiles_; ++tile) {
       if (!uneven[tile]) continue;
@@ -161,24 +163,36 @@ class WinogradConvolution final : public Convolution {
     return (place.image * shape_.y.output + place.y) * shape_.x.output + place.x;
   }
 
-  // The input pixel that lies this far from the corner of an output pixel's window.
-  const float* input_at(const ConvOperands& operands, const Place& place, int64_t down,
-                        int64_t across) const {
+  // The input pixels that a tile reads, row by row.
+  template <int Span>
+  void list_patch(const ConvOperands& operands, const Place& place, const float** patch) const {
     const ConvShape& s = shape_;
-    const int64_t y = place.y - s.y.pad + down;
-    const int64_t x = place.x - s.x.pad + across;
-    if (!s.y.contains(y) || !s.x.contains(x)) return zeros_.data();
-    return operands.input + ((place.image * s.y.input + y) * s.x.input + x) * s.in_channels;
+    const int64_t channels = s.in_channels;
+    const int64_t left = place.x - s.x.pad;
+    const bool is_inner = left >= 0 && left + Span <= s.x.input;
+    for (int64_t y = place.y - s.y.pad, end = y + Span; y < end; ++y, patch += Span) {
+      const int64_t first = (place.image * s.y.input + y) * s.x.input + left;
+      if (is_inner && s.y.contains(y)) {
+#pragma GCC unroll 6
+        for (int64_t x = 0; x < Span; ++x) patch[x] = operands.input + (first + x) * channels;
+        continue;
+      }
+      for (int64_t x = 0; x < Span; ++x)
+        patch[x] = s.y.contains(y) && s.x.contains(left + x) ? operands.input + (first + x) * channels
+                                                             : zeros_.data();
+    }
   }
 
   // Whether every window of the tile holds an element that is not far below the patch's largest.
-  bool is_even(const float* const* patch, const Place& place, float largest) const {
+  bool is_even(const float* const* patch, const Place& place, PatchMagnitudes magnitudes) const {
+    const float largest = magnitudes.largest;
     if (!std::isless(largest, kLargestInput)) return false;
+    if (magnitudes.middle * kWidestRange >= largest) return true;
     const int64_t span = side_ + 2;
     const auto is_large = [&](int64_t y, int64_t x) {
       return kernels_.largest_magnitude(patch[y * span + x], shape_.in_channels) * kWidestRange >= largest;
     };
-    // Every window holds one of the four pixels in the middle, so these nearly always settle it.
+    // Every window holds one of the four pixels in the middle, so these usually settle it.
     const int64_t half = side_ / 2;
     if (is_large(half, half) && is_large(half, half + 1) && is_large(half + 1, half) &&
         is_large(half + 1, half + 1))
@@ -199,12 +213,9 @@ class WinogradConvolution final : public Convolution {
     for (int64_t i = 0; i < tiles.count; ++i) {
       const Place place = locate(tiles.first + i);
       const float* patch[kMostPoints];
-      const float** pixel = patch;
-      for (int64_t y = 0; y < side_ + 2; ++y) {
-        for (int64_t x = 0; x < side_ + 2; ++x) *pixel++ = input_at(operands, place, y, x);
-      }
-      const float largest = kernels_.transform_input(patch, channels, to + i * channels, stride);
-      uneven_tiles(operands)[tiles.first + i] = !is_even(patch, place, largest);
+      side_ == 4 ? list_patch<6>(operands, place, patch) : list_patch<4>(operands, place, patch);
+      const PatchMagnitudes magnitudes = kernels_.transform_input(patch, channels, to + i * channels, stride);
+      uneven_tiles(operands)[tiles.first + i] = !is_even(patch, place, magnitudes);
     }
   }
 
@@ -254,11 +265,14 @@ class WinogradConvolution final : public Convolution {
                                            operands.epilogue.at(pixel, column)};
       kernels_.transform_output(products.data + i * tile_stride, products.stride, columns, output);
       if (output.epilogue.activation == Activation::None) continue;
-      for (int64_t y = 0; y < output.height; ++y) {
-        float* row = output.pixels + y * output.row_stride;
-        gemm.apply_epilogue({.activation = output.epilogue.activation}, row, s.out_channels, row,
-                            s.out_channels, output.width, columns);
+      if (columns == s.out_channels) {
+        gemm.activate(output.epilogue, output.pixels, output.row_stride, output.height,
+                      output.width * columns);
+        continue;
       }
+      for (int64_t y = 0; y < output.height; ++y)
+        gemm.activate(output.epilogue, output.pixels + y * output.row_stride, s.out_channels, output.width,
+                      columns);
     }
   }
 

@@ -12,28 +12,41 @@
 namespace mg::cpu {
 namespace {
 
-// Copies that make one step.
+// Copies to places that do not overlap, as one step. A task takes the same share of each, so that it fills
+// whole pixels when channels are joined.
 class Copies {
  public:
   void add(const View& source, const View& destination) {
     parts_.push_back({StridedCopy(source, destination), source.ref, destination.ref});
+    shares_ = std::max(shares_, std::min(parts_.back().copy.blocks(), kMostShares));
+    cycles_ += parts_.back().copy.cycles();
   }
   // A copy onto itself, as when a step runs in place, is skipped.
   void operator()(const Frame& frame) const {
-    for (const Part& part : parts_) {
-      const std::byte* from = frame.at(part.from);
-      std::byte* to = frame.at(part.to);
-      if (from != to) part.copy.run(from, to, frame.threads);
-    }
+    const auto is_needed = [&](const Part& part) { return frame.at(part.from) != frame.at(part.to); };
+    if (std::ranges::none_of(parts_, is_needed)) return;
+    parallel_for(frame.threads, shares_, cycles_ / static_cast<double>(shares_),
+                 [&](int64_t begin, int64_t end) {
+                   for (const Part& part : parts_) {
+                     const int64_t blocks = part.copy.blocks();
+                     if (is_needed(part))
+                       part.copy.run_blocks(frame.at(part.from), frame.at(part.to), blocks * begin / shares_,
+                                            blocks * end / shares_);
+                   }
+                 });
   }
 
  private:
+  static constexpr int64_t kMostShares = 4096;
+
   struct Part {
     StridedCopy copy;
     Ref from;
     Ref to;
   };
   std::vector<Part> parts_;
+  int64_t shares_ = 1;
+  double cycles_ = 0;
 };
 
 // The order for a value that is copied together: an output's own, else that of its main operand.

@@ -68,11 +68,14 @@ void StridedCopy::copy_block(const std::byte* from, std::byte* to, int64_t index
             from + row * matrix.from_row + column * matrix.from_column, matrix);
 }
 
+void StridedCopy::run_blocks(const std::byte* from, std::byte* to, int64_t begin, int64_t end) const {
+  if (blocks_ == 1 && begin < end) return function_(to, from, block_);
+  for (int64_t index = begin; index < end; ++index) copy_block(from, to, index);
+}
+
 void StridedCopy::run(const std::byte* from, std::byte* to, int threads) const {
-  if (blocks_ == 1) return function_(to, from, block_);
-  parallel_for(threads, blocks_, block_cycles_, [&](int64_t begin, int64_t end) {
-    for (int64_t index = begin; index < end; ++index) copy_block(from, to, index);
-  });
+  parallel_for(threads, blocks_, block_cycles_,
+               [&](int64_t begin, int64_t end) { run_blocks(from, to, begin, end); });
 }
 
 }  // namespace mg::cpu

@@ -14,6 +14,9 @@ class StridedCopy {
   StridedCopy(const View& source, const View& destination);
 
   void run(const std::byte* from, std::byte* to, int threads) const;
+  // Copies blocks [begin, end) on this thread.
+  void run_blocks(const std::byte* from, std::byte* to, int64_t begin, int64_t end) const;
+  int64_t blocks() const { return blocks_; }
   double cycles() const { return static_cast<double>(blocks_) * block_cycles_; }
 
  private:

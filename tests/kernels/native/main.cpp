@@ -17,6 +17,8 @@
 namespace mg::cpu {
 namespace {
 
+constexpr float kSlope = 0.25F;
+
 int checks = 0;
 int failures = 0;
 
@@ -104,6 +106,7 @@ double gelu_tanh(double x) {
 double activated(double x, Activation activation) {
   if (activation == Activation::Gelu) return gelu(x);
   if (activation == Activation::GeluTanh) return gelu_tanh(x);
+  if (activation == Activation::LeakyRelu) return x < 0 ? x * kSlope : x;
   return activation == Activation::Silu ? x / (1 + std::exp(-x)) : x;
 }
 
@@ -146,7 +149,8 @@ Result::Result(int64_t rows, int64_t columns)
   if (pick(0, 3) == 0) epilogue_.residual = (values_ = residual_).data();
   if (pick(0, 3) == 0) epilogue_.low = 0;
   if (pick(0, 3) == 0) epilogue_.high = 2;
-  if (pick(0, 2) == 0) epilogue_.activation = static_cast<Activation>(pick(1, 3));
+  if (pick(0, 2) == 0) epilogue_.activation = static_cast<Activation>(pick(1, 4));
+  epilogue_.slope = kSlope;
 }
 
 void Result::expect(const std::string& what, Doubles sums, double tolerance) const {
