@@ -10,14 +10,17 @@ import platform
 import subprocess
 import sys
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from engines import ENGINES, Job
-from report import Measurement, Result, markdown, write_page
-from suite import ROWS, Row
+from report import Measurement, Result, markdown, milliseconds, write_page
+from suite import ROWS
 from worker import Session, worker
 
 TURN_SECONDS = 0.15
@@ -39,40 +42,66 @@ def tolerance(job: Job, engine: str) -> float:
     return 1e-3 if ENGINES[engine].on_cpu else 2e-2
 
 
-def measure(row: Row, engines: list[str], threads: int, precision: str | None, seconds: float) -> Result:
-    job = Job(row, row.onnx_path(), threads, precision)
-    job.onnx.read_bytes()  # Whoever loads first should not pay for the disk.
-    expected = reference_output(job)
-    names = [name for name in engines if not (row.int8 and ENGINES[name].needs_torch_model)]
-    with ExitStack() as stack:
-        calls = {name: stack.enter_context(worker()) for name in names}
-        measured = {}
-        for name in list(names):
+class Contest:
+    """The engines with one row's model loaded. Their processes end with the stack."""
+
+    def __init__(self, job: Job, engines: list[str], stack: ExitStack) -> None:
+        self.job = job
+        job.onnx.read_bytes()  # Whoever loads first should not pay for the disk.
+        self.calls: dict[str, Callable[..., Any]] = {}
+        self.measured: dict[str, Measurement] = {}
+        for name in engines:
+            if job.row.int8 and ENGINES[name].needs_torch_model:
+                continue
+            call = stack.enter_context(worker())
             try:
-                measured[name] = Measurement(calls[name](Session.load, name, job))
+                self.measured[name] = Measurement(call(Session.load, name, job))
+                self.calls[name] = call
             except Exception as error:
                 if ENGINES[name].on_cpu or name == "metal":
                     raise
-                print(f"{ENGINES[name].title} cannot run {row.title}: {error!r}", file=sys.stderr)
-                names.remove(name)
-                del calls[name]
+                print(f"{ENGINES[name].title} cannot run {job.row.title}: {error!r}", file=sys.stderr)
+
+    def check_outputs(self) -> None:
+        job = self.job
+        outputs = {name: call(Session.output) for name, call in self.calls.items()}
+        expected = (
+            outputs["onnxruntime"] if "onnxruntime" in outputs and not job.row.int8 else reference_output(job)
+        )
+        for name, output in outputs.items():
+            error = float(np.linalg.norm(output - expected) / np.linalg.norm(expected))
+            if not error <= tolerance(job, name):
+                sys.exit(f"{job.row.title}: {name} is off by {error:.2g}, more than {tolerance(job, name)}")
+            self.measured[name].error = error if job.row.int8 or job.precision else None
+
+    def run(self, seconds: float) -> Result:
+        row, measured = self.job.row, self.measured
         deadline, turn = time.monotonic() + seconds, 0
         while turn < FEWEST_TURNS or time.monotonic() < deadline:
-            for name in names[:: -1 if turn % 2 else 1]:
-                measured[name].times += calls[name](Session.time_for, TURN_SECONDS)
+            for name in list(self.calls)[:: -1 if turn % 2 else 1]:
+                measured[name].times += self.calls[name](Session.time_for, TURN_SECONDS)
             turn += 1
-        for name, call in calls.items():
+        for name, call in self.calls.items():
             measured[name].peak_bytes = call(Session.peak_bytes)
-            error = float(np.linalg.norm(call(Session.output) - expected) / np.linalg.norm(expected))
-            if not error <= tolerance(job, name):
-                sys.exit(f"{row.title}: {name} is off by {error:.2g}, more than {tolerance(job, name)}")
-            measured[name].error = error if row.int8 or precision else None
-        # A longer call's own noise would drown the difference.
-        if row.takes_tokens and row.batch * row.shape[0] <= 16:
-            longer = [replace(row, shape=(row.shape[0] + extra,)).feeds() for extra in range(1, 16)]
-            for name in filter(lambda name: ENGINES[name].takes_new_shapes, names):
-                measured[name].new_shape = calls[name](Session.time_new_shapes, longer)
-    return Result(row.title, "int8" if row.int8 else precision or "float32", measured)
+            if row.tries_new_lengths and ENGINES[name].takes_new_shapes:
+                longer = [replace(row, shape=(row.shape[0] + extra,)).feeds() for extra in range(1, 16)]
+                measured[name].new_shape = call(Session.time_new_shapes, longer)
+        self.check_outputs()
+        times = ", ".join(f"{name} {milliseconds(each.seconds)} ms" for name, each in measured.items())
+        print(f"{row.title}: {times}", file=sys.stderr)
+        return Result(row.title, "int8" if row.int8 else self.job.precision or "float32", measured)
+
+
+def measure(jobs: list[Job], engines: list[str], seconds: float) -> list[Result]:
+    """Loads these jobs at the same time, and then times one after another."""
+    with ExitStack() as stack:
+        with ThreadPoolExecutor(len(jobs)) as pool:
+            contests = list(pool.map(lambda job: Contest(job, engines, stack), jobs))
+        results = [contest.run(seconds) for contest in contests]
+    if len(jobs) > 1:
+        for measurement in (each for result in results for each in result.engines.values()):
+            measurement.first_result = None
+    return results
 
 
 def processor_name() -> str:
@@ -92,16 +121,21 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=cores)
     parser.add_argument("--precision", choices=["bfloat16"], help="for mpsgraph and OpenVINO")
     parser.add_argument("--seconds", type=float, default=8, help="how long to time each row (default: 8)")
+    parser.add_argument(
+        "--load-together",
+        action="store_true",
+        help="saves time on many cores, takes some 15 GB, and leaves out the time to the first result",
+    )
     parser.add_argument("--write", type=Path, metavar="PAGE", help="put the tables and a chart in this page")
     options = parser.parse_args()
 
     engines = [name for name in ENGINES if name in options.engines]
     if options.precision:
         engines = [name for name in engines if ENGINES[name].takes_precision]
-    results = []
-    for name in options.rows or [name for name, row in ROWS.items() if not (row.int8 and options.precision)]:
-        print(f"Timing {ROWS[name].title}", file=sys.stderr)
-        results.append(measure(ROWS[name], engines, options.threads, options.precision, options.seconds))
+    names = options.rows or [name for name, row in ROWS.items() if not (row.int8 and options.precision)]
+    jobs = [Job(ROWS[name], ROWS[name].onnx_path(), options.threads, options.precision) for name in names]
+    groups = [jobs] if options.load_together else [[job] for job in jobs]
+    results = [result for group in groups for result in measure(group, engines, options.seconds)]
     text = markdown(results, f"{processor_name()}, {options.threads} threads")
     print(text)
     if options.write:

@@ -56,6 +56,10 @@ def onnxruntime(provider: str) -> Loader:
     def load(job: Job) -> Runner:
         options = ort.SessionOptions()
         options.intra_op_num_threads = job.threads
+        # Fixed shapes are its best case.
+        options.add_free_dimension_override_by_name("batch", job.row.batch)
+        if job.row.takes_tokens and not job.row.tries_new_lengths:
+            options.add_free_dimension_override_by_name("length", job.row.shape[0])
         session = ort.InferenceSession(job.onnx, options, providers=[provider])
         return lambda feeds: np.asarray(session.run(None, feeds)[0])
 

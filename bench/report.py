@@ -13,7 +13,7 @@ BEGIN, END = "<!-- bench/compare.py writes from here -->", "<!-- to here -->"
 
 @dataclass
 class Measurement:
-    first_result: float
+    first_result: float | None
     times: list[float] = field(default_factory=list)
     peak_bytes: int = 0
     new_shape: float | None = None

@@ -31,6 +31,11 @@ class Row:
         return len(self.shape) == 1
 
     @property
+    def tries_new_lengths(self) -> bool:
+        """Whether a first call at a new length is timed too. A longer call's noise would drown that."""
+        return self.takes_tokens and self.batch * self.shape[0] <= 16
+
+    @property
     def title(self) -> str:
         size = f"{self.batch}x{self.shape[0]}" if self.takes_tokens else f"batch {self.batch}"
         return f"{self.model}{' int8' * self.int8}, {size}"
