@@ -95,8 +95,7 @@ MG_INLINE void transform_square(const Read& read, const Write& write) {
 }
 
 template <class W>
-void transform_weights(const float* panel, int64_t channels, float* points) {
-  const int64_t point_stride = channels * kPanelWidth;
+void transform_weights(const float* panel, int64_t channels, float* points, int64_t point_stride) {
   for (int64_t c = 0; c < channels; ++c, panel += 9 * kPanelWidth, points += kPanelWidth) {
     for (int64_t i = 0; i < kPanelWidth; i += kLanes) {
       transform_square<3, W::kPatch, W::weights>(

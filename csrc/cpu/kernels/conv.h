@@ -14,8 +14,8 @@ struct PatchMagnitudes {
 // Winograd's F(m x m, 3 x 3) turns a patch of (m + 2) squared pixels into as many "points", multiplies each
 // by a matrix of its own, and turns the products into m by m pixels. Channel counts are multiples of `lanes`.
 struct WinogradKernels {
-  // From one panel of [channels][3][3] rows to a panel of [points][channels] rows.
-  void (*transform_weights)(const float* panel, int64_t channels, float* points);
+  // From a panel's [channels][3][3] rows to [points][channels] rows.
+  void (*transform_weights)(const float* panel, int64_t channels, float* points, int64_t point_stride);
   PatchMagnitudes (*transform_input)(const float* const* patch, int64_t channels, float* points,
                                      int64_t point_stride);
   float (*largest_magnitude)(const float* pixel, int64_t channels);

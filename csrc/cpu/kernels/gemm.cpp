@@ -84,8 +84,8 @@ void activate(const Epilogue& epilogue, float* data, int64_t stride, int64_t row
   }
 }
 
-[[gnu::noinline]] void add_and_clamp(const Epilogue& epilogue, const float* from, int64_t from_stride,
-                                     float* to, int64_t to_stride, int64_t rows, int64_t columns) {
+void add_and_clamp(const Epilogue& epilogue, const float* from, int64_t from_stride, float* to,
+                   int64_t to_stride, int64_t rows, int64_t columns) {
   for (int64_t row = 0; row < rows; ++row, from += from_stride, to += to_stride) {
     const Epilogue here = epilogue.at(row, 0);
     const auto finish = [&](int64_t i, auto read) __attribute__((always_inline)) {
@@ -122,6 +122,28 @@ MG_INLINE void accumulate_step(Vec (&sums)[Rows][Vectors], const float* const (&
   }
 }
 
+template <int Rows, int Vectors>
+MG_INLINE void store_tile(Vec (&sums)[Rows][Vectors], const Epilogue& epilogue, const float* residual,
+                          float* c, int64_t c_stride, int64_t last_lanes) {
+  if (residual) {
+    MG_UNROLL
+    for (int r = 0; r < Rows; ++r, residual += epilogue.residual_stride) {
+      MG_UNROLL
+      for (int v = 0; v < Vectors; ++v)
+        sums[r][v] += load_up_to(residual + v * kLanes, v + 1 < Vectors ? kLanes : last_lanes);
+    }
+  }
+  const Vec low = splat(epilogue.low);
+  const Vec high = splat(epilogue.high);
+  MG_UNROLL
+  for (int r = 0; r < Rows; ++r, c += c_stride) {
+    MG_UNROLL
+    for (int v = 0; v < Vectors; ++v)
+      store_up_to(c + v * kLanes, at_most(at_least(sums[r][v], low), high),
+                  v + 1 < Vectors ? kLanes : last_lanes);
+  }
+}
+
 // All of the epilogue but the activation, on a tile that starts at (row, column). Its last vector may be
 // partial.
 template <int Rows, int Vectors>
@@ -130,8 +152,13 @@ void multiply_tile(const BlockProduct& product, int64_t row, int64_t column, con
   const float* b = product.b + static_cast<uint64_t>(column) / kPanelWidth * product.panel_stride;
   float* c = product.c + row * product.c_stride + column;
   const float* residual = epilogue.at(row, column).residual;
-  const bool is_whole = column + Vectors * kLanes <= product.columns;
-  const float* bias = is_whole ? epilogue.bias : nullptr;
+  const int64_t last_lanes = product.columns - column - (Vectors - 1) * kLanes;
+  Vec biases[Vectors] = {};
+  if (epilogue.bias) {
+    MG_UNROLL
+    for (int v = 0; v < Vectors; ++v)
+      biases[v] = load_up_to(epilogue.bias + column + v * kLanes, v + 1 < Vectors ? kLanes : last_lanes);
+  }
   const float* a[Rows];
   Vec sums[Rows][Vectors];
   MG_UNROLL
@@ -139,7 +166,7 @@ void multiply_tile(const BlockProduct& product, int64_t row, int64_t column, con
     a[r] = product.a + (row + r) * product.a_stride;
     MG_UNROLL
     for (int v = 0; v < Vectors; ++v) {
-      sums[r][v] = bias ? load(bias + column + v * kLanes) : Vec{};
+      sums[r][v] = biases[v];
       if (v * sizeof(Vec) % kCacheLine != 0) continue;
       __builtin_prefetch(c + r * product.c_stride + v * kLanes, 1);
       if (residual) prefetch(address_of(residual + r * epilogue.residual_stride + v * kLanes));
@@ -168,33 +195,9 @@ void multiply_tile(const BlockProduct& product, int64_t row, int64_t column, con
   }
   for (; k < depth; ++k, b += kPanelWidth) accumulate_step(sums, a, k, b);
 
-  if (__builtin_expect(!is_whole, false)) {
-    alignas(Vec) float copies[Rows][Vectors * kLanes];
-    MG_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      MG_UNROLL
-      for (int v = 0; v < Vectors; ++v) store(copies[r] + v * kLanes, sums[r][v]);
-    }
-    return add_and_clamp(epilogue.at(row, column), copies[0], Vectors * kLanes, c, product.c_stride, Rows,
-                         product.columns - column);
-  }
-  if (residual) {
-    MG_UNROLL
-    for (int r = 0; r < Rows; ++r, residual += epilogue.residual_stride) {
-      MG_UNROLL
-      for (int v = 0; v < Vectors; ++v) sums[r][v] += load(residual + v * kLanes);
-    }
-  }
-  const Vec low = splat(epilogue.low);
-  const Vec high = splat(epilogue.high);
-  const int64_t c_stride = product.c_stride;
-  MG_UNROLL
-  for (int r = 0; r < Rows; ++r) {
-    MG_UNROLL
-    for (int v = 0; v < Vectors; ++v) {
-      store(c + r * c_stride + v * kLanes, at_most(at_least(sums[r][v], low), high));
-    }
-  }
+  if (__builtin_expect(last_lanes < kLanes, false))
+    return store_tile(sums, epilogue, residual, c, product.c_stride, last_lanes);
+  store_tile(sums, epilogue, residual, c, product.c_stride, kLanes);
 }
 
 using TileFunction = void (*)(const BlockProduct&, int64_t, int64_t, const TileLookahead&);

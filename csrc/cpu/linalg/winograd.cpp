@@ -22,6 +22,8 @@ constexpr int64_t kMostSharedTiles = 40 * kTileRows;
 constexpr int64_t kPassingCost = 3;
 // Weights up to this size stay in cache, so reading them again for every few tiles costs little.
 constexpr int64_t kCachedWeightBytes = 1 << 20;
+// Weights are transformed this many channels at a time, since a thread's scratch never shrinks.
+constexpr int64_t kPreparedChannels = 32;
 constexpr int64_t kPlainPixelsPerTask = 16 * kTileRows;
 
 class WinogradConvolution final : public Convolution {
@@ -59,11 +61,15 @@ class WinogradConvolution final : public Convolution {
     const int64_t depth = 9 * shape_.in_channels;
     const Matrix source = strided_matrix(weights, depth, shape_.out_channels, 1, depth);
     parallel_tasks(threads_, ceil_div(shape_.out_channels, width_), [&](int64_t index) {
-      auto* panel = reinterpret_cast<float*>(thread_scratch(depth * width_ * kFloatBytes));
+      auto* panel = reinterpret_cast<float*>(thread_scratch(9 * kPreparedChannels * width_ * kFloatBytes));
       const Range columns{index * width_, std::min(width_, shape_.out_channels - index * width_)};
-      gemm_kernels().make_panels(source, {0, depth}, columns, panel);
-      kernels_.transform_weights(panel, shape_.in_channels,
-                                 reinterpret_cast<float*>(to) + index * panel_floats_);
+      for (int64_t first = 0; first < shape_.in_channels; first += kPreparedChannels) {
+        const int64_t count = std::min(kPreparedChannels, shape_.in_channels - first);
+        gemm_kernels().make_panels(source, {9 * first, 9 * count}, columns, panel);
+        kernels_.transform_weights(panel, count,
+                                   reinterpret_cast<float*>(to) + index * panel_floats_ + first * width_,
+                                   shape_.in_channels * width_);
+      }
     });
   }
 
@@ -348,9 +354,9 @@ std::unique_ptr<Convolution> plan_winograd(const ConvShape& shape, int threads) 
       shape.out_channels % lanes != 0) {
     return nullptr;
   }
-  // The gain must be clear, since the weights grow and a digit is lost.
+  // The gain of each larger tile must be clear, since the weights grow and a digit is lost.
   constexpr double kLeastGain = 1.2;
-  const int64_t side = estimate(shape, 4) < estimate(shape, 2) ? 4 : 2;
+  const int64_t side = estimate(shape, 4) * kLeastGain < estimate(shape, 2) ? 4 : 2;
   if (estimate(shape, side) * kLeastGain > estimate(shape, 1)) return nullptr;
   return std::make_unique<WinogradConvolution>(shape, threads_for(threads, estimate(shape, side)), side);
 }
