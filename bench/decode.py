@@ -91,7 +91,8 @@ def time_capacities(device, threads):
     print(f"{'keys in use':12}" + "".join(f"{f'{used} of {capacity}':>14}" for used, capacity in cases))
     for dtype in (np.float32, np.float16, ml_dtypes.bfloat16, *[np.float64] * (device == "cpu")):
         steps = (attention_step(dtype, capacity, used, device, threads) for used, capacity in cases)
-        seconds = [min(timeit.repeat(step, number=1, repeat=100)) for step in steps]
+        repeats = 3 if dtype is np.float64 else 100
+        seconds = [min(timeit.repeat(step, number=1, repeat=repeats)) for step in steps]
         print(f"{np.dtype(dtype).name:12}" + "".join(f"{1e6 * least:14.0f}" for least in seconds))
 
 
@@ -105,7 +106,7 @@ def main():
     parser.add_argument("models", metavar="MODEL", nargs="*")
     parser.add_argument("--llama-bench", metavar="PATH", help="a native build of it")
     parser.add_argument("--work", nargs="+", choices=text_generation.WORK, default=[*text_generation.WORK])
-    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--device", default=mg.Device().name)
     parser.add_argument("--write-random", metavar="FILE.gguf", help="write a model of 1.2B random weights")
     parser.add_argument("--perplexity", action="store_true", help="needs llama-perplexity beside llama-bench")
     options = parser.parse_args()

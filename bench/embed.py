@@ -24,6 +24,7 @@ from worker import Session, wait_until_idle
 from mpsgraph.text import Embedder
 
 MODEL, ONNX_MODEL = "sentence-transformers/all-MiniLM-L6-v2", "Xenova/all-MiniLM-L6-v2"
+PRECISIONS: dict[str, list[str | None]] = {"cpu": [None, "bfloat16"], "cuda": ["float16"]}
 Encode = Callable[[list[str]], np.ndarray]
 
 
@@ -101,11 +102,12 @@ def cuda_peers(folder: str) -> dict[str, list[Encode]]:
     return {"transformers": [partial(in_sorted_batches, folder, run, size) for size in (128, 512, 1024)]}
 
 
-def rate(encode: Encode, texts: list[str]) -> float:
+def timed(encode: Encode, texts: list[str]) -> tuple[float, np.ndarray]:
+    """Sentences per second, and the vectors."""
     wait_until_idle()
     start = time.perf_counter()
-    encode(texts)
-    return len(texts) / (time.perf_counter() - start)
+    vectors = encode(texts)
+    return len(texts) / (time.perf_counter() - start), vectors
 
 
 def show_memory(embedder: Embedder) -> None:
@@ -118,32 +120,43 @@ def show_memory(embedder: Embedder) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--precision", choices=["float16", "bfloat16"], help="ours; float16 on CUDA")
-    parser.add_argument("--sentences", type=int, help="default: 500 on the CPU, and 20,000 on CUDA")
+    parser.add_argument("--precision", choices=["float16", "bfloat16"], help="time only this one of ours")
+    parser.add_argument("--sentences", type=int, help="default: 300 on the CPU, and 20,000 on CUDA")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--memory", action="store_true", help="stream 100,000 sentences instead")
+    parser.add_argument(
+        "--memory", metavar="MODEL", nargs="?", const=MODEL, help="stream 100,000 sentences instead"
+    )
     options = parser.parse_args()
     if options.memory:
-        return show_memory(Embedder(MODEL, device=options.device, precision=options.precision))
+        return show_memory(Embedder(options.memory, device=options.device, precision=options.precision))
 
     on_cpu = options.device == "cpu"
-    texts = sentences(options.sentences or (500 if on_cpu else 20_000))
+    texts = sentences(options.sentences or (300 if on_cpu else 20_000))
     with tempfile.TemporaryDirectory() as folder:
         peers = cpu_peers() if on_cpu else cuda_peers(folder)
-        precision = options.precision or (None if on_cpu else "float16")
-        embedder = Embedder(MODEL if on_cpu else folder, device=options.device, precision=precision)
-        ours, engines = (
-            embedder.encode(texts, normalize=True),
-            {"mpsgraph": partial(embedder.encode, normalize=True)},
-        )
+        precisions = [options.precision] if options.precision else PRECISIONS[options.device]
+        embedders = {
+            precision: Embedder(MODEL if on_cpu else folder, device=options.device, precision=precision)
+            for precision in precisions
+        }
+        engines: dict[str, Encode] = {}
+        expected = []
         for name, arrangements in peers.items():
-            np.testing.assert_allclose(arrangements[-1](texts), ours, atol=1e-2 if precision else 1e-4)
-            engines[name] = max(arrangements, key=lambda encode: rate(encode, texts))
-    rounds = [[rate(encode, texts) for encode in engines.values()] for _ in range(options.rounds)]
+            trials = [timed(encode, texts) for encode in arrangements]
+            best = np.argmax([rate for rate, _ in trials])
+            engines[name] = arrangements[best]
+            expected.append(trials[best][1])
+        for precision, embedder in embedders.items():
+            engines[f"mpsgraph, {precision or 'float32'}"] = encode = partial(embedder.encode, normalize=True)
+            found = encode(texts)
+            for vectors in expected:
+                np.testing.assert_allclose(found, vectors, atol=1e-2 if precision else 1e-4)
+    rounds = [[timed(encode, texts)[0] for encode in engines.values()] for _ in range(options.rounds)]
     rates = dict(zip(engines, map(statistics.median, zip(*rounds, strict=True)), strict=True))
-    print("| Engine | Sentences per second | mpsgraph's speed over it |\n|---|--:|--:|")
+    print("| Engine | Sentences per second |" + "".join(f" Over {peer} |" for peer in peers))
+    print("|---|--:|" + "--:|" * len(peers))
     for name, value in rates.items():
-        print(f"| {name} | {value:,.0f} | {rates['mpsgraph'] / value:.2f}x |")
+        print(f"| {name} | {value:,.0f} |" + "".join(f" {value / rates[peer]:.2f}x |" for peer in peers))
 
 
 if __name__ == "__main__":
