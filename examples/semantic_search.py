@@ -1,6 +1,6 @@
 """Finds the sentences closest in meaning to a query, with all-MiniLM-L6-v2.
 
-pip install "mpsgraph[text]"
+pip install ".[text]"
 python examples/semantic_search.py "What should I cook tonight?" notes.txt
 """
 
@@ -103,9 +103,8 @@ def main() -> None:
 
     embedder = Embedder(REPOSITORY, device=args.device)
     query = embedder.encode(args.query.encode(errors="replace").decode())
-    embedder.encode(
-        sentences[:32]
-    )  # the first call at a shape compiles it, which is not what we want to time
+    # The first call at a shape compiles it, which is not what we want to time.
+    embedder.encode(sentences[:32])
     start = time.perf_counter()
     vectors = embedder.encode(sentences)
     rate = len(sentences) / (time.perf_counter() - start)

@@ -2,12 +2,15 @@
 
 import json
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import mpsgraph as mg
 from mpsgraph.text import Embedder, Reranker
+from mpsgraph.text._embedding.backbone import _has_safetensors
+from mpsgraph.text._folder import ModelFolder
 from text.tiny_encoders import LIMIT, change_json, save_onnx, save_transformer, sentences
 
 FAMILIES = ["bert", "roberta", "xlm-roberta", "distilbert", "mpnet"]
@@ -187,6 +190,16 @@ def test_a_model_that_cannot_run_is_refused(bert, tmp_path, changes, message):
     change_json(tmp_path / "config.json", **changes)
     with pytest.raises(mg.Error, match=message):
         Embedder(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("listed", "expected"),
+    [(["model.safetensors"], True), (["2_Dense/model.safetensors"], False), (mg.Error("offline"), False)],
+)
+def test_a_cached_onnx_file_does_not_hide_the_safetensors_on_the_hub(tmp_path, listed, expected):
+    (tmp_path / "model.onnx").touch()
+    repository = mock.Mock(list_files=mock.Mock(side_effect=[listed]))
+    assert _has_safetensors(ModelFolder("hf://a/b", tmp_path, repository)) == expected
 
 
 def test_an_embedding_model_does_not_rerank(bert):

@@ -28,5 +28,6 @@ def _checked(file: IO[str], name: str) -> Iterator[str]:
     for number, line in enumerate(file, 1):
         # UTF-16 has NUL bytes.
         if "\0" in line or line.encode(errors="ignore").decode() != line:
-            raise mg.FormatError(f"line {number} of {name} is not UTF-8 text; save it as UTF-8")
+            cause = ": it has a NUL byte" if "\0" in line else ""
+            raise mg.FormatError(f"line {number} of {name} is not UTF-8 text{cause}; save it as UTF-8")
         yield line.removesuffix("\n")

@@ -167,6 +167,13 @@ class Backbone:
 def _has_safetensors(folder: ModelFolder) -> bool:
     if folder.has("model.safetensors") or folder.has("model.safetensors.index.json"):
         return True
-    return not any(map(folder.has, _ONNX_FILES)) and any(
-        name.endswith(".safetensors") for name in folder.list_files()
-    )
+    has_onnx = any(map(folder.has, _ONNX_FILES))
+    if not folder.repository:
+        return not has_onnx and any(name.endswith(".safetensors") for name in folder.list_files())
+    try:
+        return "model.safetensors" in folder.list_files()
+    except mg.Error:
+        # Without the hub, an ONNX file that was fetched earlier will do.
+        if has_onnx:
+            return False
+        raise

@@ -57,7 +57,8 @@ def _fill_rows(lengths: Ints) -> tuple[Ints, list[int]]:
     """Best fit, longest first. Gives each sentence's row, column and slot, and each row's used places."""
     sizes = np.maximum(lengths, _FEWEST_PLACES)
     order = np.argsort(-sizes, kind="stable")
-    places, used, counts = [], [], []
+    places, counts = [], []
+    used: list[int] = []
     gaps: list[tuple[int, int]] = []
     for size in sizes[order].tolist():
         found = bisect_left(gaps, (size, 0))
