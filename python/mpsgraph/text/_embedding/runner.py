@@ -74,7 +74,7 @@ class Runner:
         self._backbone = backbone
         # Batches come in a few sizes already.
         self.executable = backbone.graph.compile({"output": output}, **{"round_shapes": False, **options})
-        self._batch_tokens = _CPU_BATCH_TOKENS if self.executable.device == "cpu" else _GPU_BATCH_TOKENS
+        self._batch_tokens = _CPU_BATCH_TOKENS if self.executable.device.name == "cpu" else _GPU_BATCH_TOKENS
         # By process, because a forked child has none of its parent's threads.
         self._lines: dict[int, _Line] = {}
         features = output.shape[-1]
