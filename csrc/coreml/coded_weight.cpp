@@ -1,6 +1,7 @@
 #include "coreml/coded_weight.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 

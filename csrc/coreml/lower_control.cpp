@@ -1,4 +1,5 @@
-#include "base/error.h"
+#include <utility>
+
 #include "coreml/lowering.h"
 
 namespace mg::coreml {
@@ -89,16 +90,8 @@ MilIds lower_for(MilLowering& lowering, const Node& node) {
 }  // namespace
 
 MilIds lower_control(MilLowering& lowering, const Node& node) {
-  switch (node.op) {
-    case Op::If:
-      return lower_if(lowering, node);
-    case Op::While:
-      return lower_while(lowering, node);
-    case Op::For:
-      return lower_for(lowering, node);
-    default:
-      fail(ErrorKind::Unsupported, "random numbers");
-  }
+  if (node.op == Op::If) return lower_if(lowering, node);
+  return node.op == Op::While ? lower_while(lowering, node) : lower_for(lowering, node);
 }
 
 }  // namespace mg::coreml

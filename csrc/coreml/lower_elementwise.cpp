@@ -71,20 +71,33 @@ std::optional<MilId> as_activation(MilLowering& lowering, const Node& node) {
   return std::nullopt;
 }
 
-// Core ML's integer division rounds down, and the sign of its remainder is not documented. So both work on
-// magnitudes.
-MilId divide_magnitudes(MilLowering& lowering, const Node& node) {
+// Core ML's integer division rounds down, and does not say what a divisor of 0 gives.
+MilId divide_integers(MilLowering& lowering, const Node& node) {
   MilProgram& mil = lowering.mil;
+  const auto count_if = [&](std::string_view test, MilId value) {
+    const MilType type = mil.type(value).with(MilElement::Bool);
+    return mil.cast(mil.add(test, type, {{"x", value}, {"y", mil.integer(0)}}), MilElement::Int32);
+  };
   const MilId x = lowering[node.operands[0]];
   const MilId y = lowering[node.operands[1]];
-  const bool is_positive = lowering.graph.scalar(node.operands[1]) > 0;
-  MilId divisor = is_positive ? y : mil.unary("abs", y);
-  if (!is_positive && mil.type(y).element == MilElement::Int32)
-    divisor = mil.binary("maximum", divisor, mil.integer(1));
-  const MilId magnitude =
-      mil.binary(node.op == Op::Divide ? "floor_div" : "mod", mil.unary("abs", x), divisor);
-  const MilId result = mil.binary("mul", magnitude, mil.unary("sign", x));
-  return node.op == Op::Divide && !is_positive ? mil.binary("mul", result, mil.unary("sign", y)) : result;
+  const bool may_be_zero = lowering.graph.scalar(node.operands[1]).value_or(0) == 0;
+  const MilId divisor = may_be_zero ? mil.binary("add", y, count_if("equal", y)) : y;
+  const auto rest_after = [&](MilId quotient) {
+    return mil.binary("sub", x, mil.binary("mul", quotient, divisor));
+  };
+  const MilId floored = mil.binary("floor_div", x, divisor);
+  const MilId is_too_low =
+      mil.binary("mul", count_if("less", floored), count_if("not_equal", rest_after(floored)));
+  const MilId quotient = mil.binary("add", floored, is_too_low);
+  const MilId result = node.op == Op::Divide ? quotient : rest_after(quotient);
+  return may_be_zero ? mil.binary("mul", result, count_if("not_equal", y)) : result;
+}
+
+// The sign of Core ML's remainder is not documented, so it gets only magnitudes.
+MilId float_remainder(MilProgram& mil, MilId x, MilId y) {
+  const MilId magnitude = mil.unary("abs", x);
+  const MilId rest = mil.binary("mod", magnitude, mil.unary("abs", y));
+  return mil.binary("mul", rest, mil.unary("sign", x));
 }
 
 // The shape of Core ML's result comes from the two choices alone, so they are first spread like the
@@ -126,8 +139,9 @@ MilId lower_arithmetic(MilLowering& lowering, const Node& node) {
   if (const std::optional<MilId> activation = as_activation(lowering, node)) return *activation;
   const MilId x = lowering[node.operands[0]];
   const MilElement element = mil.type(x).element;
-  if (node.op == Op::Modulo || (node.op == Op::Divide && element == MilElement::Int32))
-    return divide_magnitudes(lowering, node);
+  if ((node.op == Op::Divide || node.op == Op::Modulo) && element == MilElement::Int32)
+    return divide_integers(lowering, node);
+  if (node.op == Op::Modulo) return float_remainder(mil, x, lowering[node.operands[1]]);
   if (node.op == Op::Negative) return mil.binary("mul", x, mil.number(element, -1));
   if (node.op == Op::Log) return lowering.add("log", node, {{"x", x}, {"epsilon", mil.number(element, 0)}});
   const std::string_view op = same_op(node.op);

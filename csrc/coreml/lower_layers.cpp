@@ -23,7 +23,8 @@ MilId lower_top_k(MilLowering& lowering, const Node& node) {
       {"x", x}, {"axis", mil.integer(axis)}, {"ascending", mil.flag(!node.attrs.flag(Attr::Largest))}};
   const MilType indices = lowering.type(node.result());
   // `rewrite_for_coreml` leaves a flexible k only where it is the whole axis.
-  if (indices.shape[axis] == kFlexible) return lowering.add("argsort", node, std::move(arguments));
+  if (indices.shape[axis] == kFlexible || indices.shape == mil.type(x).shape)
+    return lowering.add("argsort", node, std::move(arguments));
   arguments.insert(arguments.end(), {{"k", mil.integer(indices.shape[axis])},
                                      {"sort", mil.flag(true)},
                                      {"return_indices", mil.flag(true)},

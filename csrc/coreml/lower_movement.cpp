@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "base/element.h"
 #include "base/error.h"
@@ -49,12 +50,6 @@ ListEntry entry_of(MilLowering& lowering, ValueId list, size_t index) {
   const std::optional<Dims> known = lowering.graph.known_elements(list);
   if (known && (*known)[index].is_static()) return {(*known)[index].value()};
   return {0, part_of(lowering.mil, lowering[list], static_cast<int64_t>(index), 1)};
-}
-
-MilId shape_of(MilProgram& mil, MilId x) {
-  const Shape& shape = mil.type(x).shape;
-  if (!ops::contains(shape, kFlexible)) return mil.integers(shape);
-  return mil.add("shape", list_type(shape.size()), {{"x", x}});
 }
 
 MilId extent_of(MilLowering& lowering, ValueId x, int64_t axis) {
@@ -184,7 +179,6 @@ ListEntry clamped(const ListEntry& bound, Dim dim, int64_t step) {
 MilId lower_slice(MilLowering& lowering, const Node& node) {
   const Graph& graph = lowering.graph;
   MilProgram& mil = lowering.mil;
-  if (!graph.constant(node.operands[3])) fail(ErrorKind::Unsupported, "a slice whose step is computed");
   const ValueId x = node.operands[0];
   const size_t rank = graph.rank(x);
   ListEntries begin(rank);
@@ -295,14 +289,18 @@ bool depends_on_shapes_only(const Graph& graph, ValueId value) {
 
 }  // namespace
 
+MilId shape_of(MilProgram& mil, MilId x) {
+  const Shape& shape = mil.type(x).shape;
+  if (!ops::contains(shape, kFlexible)) return mil.integers(shape);
+  return mil.add("shape", list_type(shape.size()), {{"x", x}});
+}
+
 MilId as_scalar(MilProgram& mil, MilId x) {
   const MilType type = mil.type(x);
   if (type.shape.empty()) return x;
-  const Shape units(type.shape.size(), 1);
-  if (type.shape != units)
-    x = mil.add("reshape", type.with(units), {{"x", x}, {"shape", mil.integers(units)}});
-  return mil.add("squeeze", type.with(Shape{}),
-                 {{"x", x}, {"axes", mil.integers(ops::axis_range(0, std::ssize(units)))}});
+  if (type.shape != Shape{1})
+    x = mil.add("reshape", type.with(Shape{1}), {{"x", x}, {"shape", mil.integers({1})}});
+  return mil.add("squeeze", type.with(Shape{}), {{"x", x}, {"axes", mil.integers({0})}});
 }
 
 MilId lower_movement(MilLowering& lowering, const Node& node) {

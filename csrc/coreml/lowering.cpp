@@ -1,10 +1,12 @@
 #include "coreml/lowering.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/element.h"
 #include "base/error.h"
 #include "base/host.h"
+#include "coreml/random_bits.h"
 #include "memory/copy.h"
 #include "memory/views.h"
 
@@ -41,7 +43,10 @@ bool has_too_many_axes(const Graph& graph, const ValueIds& values) {
 MilId lower_plain(MilLowering& lowering, const Node& node) {
   switch (info(node.op).kind) {
     case OpKind::Elementwise:
-      return lower_elementwise(lowering, node);
+      return uses_random_bits(lowering.graph, node) ? lower_random(lowering, node)
+                                                    : lower_elementwise(lowering, node);
+    case OpKind::Control:
+      return lower_random(lowering, node);
     case OpKind::Layout:
     case OpKind::Indexing:
       return lower_movement(lowering, node);
@@ -129,8 +134,7 @@ void MilLowering::lower(const Node& node) {
     values_[operand] = constant(*data, true);
     saturated.push_back(operand);
   }
-  const MilIds results =
-      info(node.op).kind == OpKind::Control ? lower_control(*this, node) : MilIds{lower_plain(*this, node)};
+  const MilIds results = node.regions.empty() ? MilIds{lower_plain(*this, node)} : lower_control(*this, node);
   for (const ValueId operand : saturated) values_.erase(operand);
   for (size_t i = 0; i < results.size(); ++i) values_[node.results[i]] = results[i];
 }

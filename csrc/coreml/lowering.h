@@ -67,10 +67,13 @@ MilId lower_elementwise(MilLowering& lowering, const Node& node);
 MilId lower_movement(MilLowering& lowering, const Node& node);
 MilId lower_reduction(MilLowering& lowering, const Node& node);
 MilId lower_layer(MilLowering& lowering, const Node& node);
+// A seed, or an elementwise op on bits that are made from one.
+MilId lower_random(MilLowering& lowering, const Node& node);
 MilIds lower_control(MilLowering& lowering, const Node& node);
 
 // Integers of 8 and 16 bits are computed in int32, and must then wrap as their own dtype does.
 MilId wrapped_to(MilProgram& mil, MilId x, DType dtype);
+MilId shape_of(MilProgram& mil, MilId x);
 // From a tensor of one element.
 MilId as_scalar(MilProgram& mil, MilId x);
 

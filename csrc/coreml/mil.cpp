@@ -54,7 +54,7 @@ MilId MilProgram::add_value(MilValue::Origin origin, const MilType& type, std::s
 }
 
 MilId MilProgram::constant(const MilType& type, TensorData data) {
-  const MilId id = add_value(MilValue::Origin::Constant, type, "const");
+  const MilId id = add_value(MilValue::Origin::Constant, type, "constant");
   (*this)[id].data = std::move(data);
   return id;
 }

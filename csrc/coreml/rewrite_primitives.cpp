@@ -3,8 +3,10 @@
 #include <numbers>
 
 #include "coreml/coded_weight.h"
+#include "coreml/random_bits.h"
 #include "coreml/rewriting.h"
 #include "ir/ops/nn.h"
+#include "passes/constant_value.h"
 
 namespace mg::coreml {
 
@@ -213,14 +215,47 @@ Rewritten rewrite_conv(const Node& node, Tensors operands) {
   return emit(Op::Conv, operands, Attributes(node.attrs).set(Attr::Dilations, Ints(dilations.size(), 1)));
 }
 
-// Core ML's k is a constant, so any other sorts the whole axis.
-Rewritten rewrite_top_k(const Node& node, const Tensors& operands) {
-  const Tensor x = operands[0];
-  const int64_t axis = node.attrs.integer(Attr::Axis);
-  const Dim k = x.graph->type(node.result()).dims[axis];
-  if (k.is_static() || k == x.dims()[axis]) return std::nullopt;
-  const Tensor order = emit(Op::TopK, {x, pack(*x.graph, {extent(x, axis)})}, node.attrs);
-  return slice_axis(order, axis, 0, Extent(operands[1]));
+// Python's x[start:end:step] as a gather, since Core ML's steps are constants.
+Tensor slice_by_gathering(const Node& node, const Tensors& operands) {
+  Tensor x = operands[0];
+  Graph& graph = *x.graph;
+  const Ints& axes = node.attrs.ints(Attr::Axes);
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const auto entry = [&](size_t operand) {
+      return Extent::elements(operands[operand])[i].operand().to(graph);
+    };
+    const Tensor length = extent(x, axes[i]).operand().to(graph);
+    const Tensor lowest = where(less(entry(3), 0), -1, 0);
+    const auto place = [&](Tensor bound) {
+      bound = minimum(maximum(bound, -1 - length), length);
+      return clip(where(less(bound, 0), bound + length, bound), lowest, lowest + length);
+    };
+    x = take(x, arange(graph, place(entry(1)), place(entry(2)), entry(3)), axes[i]);
+  }
+  return x;
+}
+
+// Core ML may put ties and NaN anywhere, and `searchsorted` and `unique` count on their order. So a second
+// sort has keys that all differ: the number of the run of equal values, and then the index.
+Tensor stable_order(Tensor x, const Attributes& attrs) {
+  // The keys of a longer axis would not fit in int32.
+  constexpr int64_t kLongest = 32767;
+  Graph& graph = *x.graph;
+  const int64_t axis = attrs.integer(Attr::Axis);
+  const Extent length = extent(x, axis);
+  const Tensor numbers = is_float(x.dtype()) ? where(isnan(x), kInfinity, x) : x;
+  const Tensor order = emit(Op::TopK, {numbers, pack(graph, {length})}, attrs);
+  if (length.is_static() && (length.value() < 2 || length.value() > kLongest)) return order;
+  const Tensor sorted = take_along_axis(numbers, order, axis);
+  const Tensor previous = take(sorted, maximum(iota(graph, length) - 1, 0), axis);
+  Tensor runs = cumulative_sum(not_equal(sorted, previous), axis) * 2;
+  if (is_float(x.dtype())) {
+    const Tensor is_nan = astype(take_along_axis(isnan(x), order, axis), DType::Int64);
+    runs = attrs.flag(Attr::Largest) ? runs - is_nan : runs + is_nan;
+  }
+  const Tensor fits = less_equal(length.operand().to(graph), kLongest);
+  const Tensor keys = where(fits, runs * length.operand() + order, runs);
+  return take_along_axis(order, argsort(keys, axis), axis);
 }
 
 bool takes_no_bool(Op op) {
@@ -238,8 +273,25 @@ Tensor on_integers(const Node& node, Tensors operands) {
 
 }  // namespace
 
+// Core ML's k is a constant, so any other sorts the whole axis.
+Rewritten rewrite_sort(const Node& node, const Tensors& operands) {
+  if (node.op != Op::TopK) return std::nullopt;
+  const Tensor x = operands[0];
+  const int64_t axis = node.attrs.integer(Attr::Axis);
+  const Dim k = x.graph->type(node.result()).dims[axis];
+  if (k == x.dims()[axis]) return stable_order(x, node.attrs);
+  if (k.is_static()) return std::nullopt;
+  return slice_axis(stable_order(x, node.attrs), axis, 0, Extent(operands[1]));
+}
+
 Rewritten rewrite_primitive(const Node& node, const Tensors& operands) {
   const Tensor x = operands[0];
+  if (uses_random_bits(*x.graph, node)) return std::nullopt;
+  // Such as the rows of a fixed mask that see nothing. The mask is too large to be folded, but this is not.
+  if (info(node.op).kind == OpKind::Reduction) {
+    if (const std::optional<TensorData> value = constant_value(*x.graph, node.result(), Folding::Always))
+      return Tensor{x.graph, x.graph->add_constant(*value)};
+  }
   const bool is_bool = x.dtype() == DType::Bool;
   if (is_bool && takes_no_bool(node.op)) return on_integers(node, operands);
   switch (node.op) {
@@ -273,8 +325,9 @@ Rewritten rewrite_primitive(const Node& node, const Tensors& operands) {
       return pad_by_joining(x, operands[1], Extent::elements(operands[2]));
     case Op::CumulativeProd:
       return running_product(x, node.attrs.integer(Attr::Axis));
-    case Op::TopK:
-      return rewrite_top_k(node, operands);
+    case Op::Slice:
+      if (x.graph->constant(operands[3].id)) return std::nullopt;
+      return slice_by_gathering(node, operands);
     case Op::MaxPool:
     case Op::AvgPool:
       return rewrite_pool(node, x);

@@ -28,7 +28,7 @@ bool apply(Graph& graph, TensorRule rule) {
       return kNoValue;
     }
   });
-  if (has_changed) graph = simplify(result, Folding::Small);
+  if (has_changed) graph = simplify(result, Folding::Weights);
   return has_changed;
 }
 
@@ -42,6 +42,7 @@ Graph rewrite_for_coreml(const Graph& source) {
   Graph graph = map_regions(source, rewrite_for_coreml);
   apply_until_done(graph, rewrite_fused);
   apply(graph, rewrite_attention);
+  apply(graph, rewrite_sort);
   apply_until_done(graph, rewrite_primitive);
   apply_until_done(graph, rewrite_high_rank);
   return graph;

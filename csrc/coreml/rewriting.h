@@ -13,8 +13,9 @@ Graph rewrite_for_coreml(const Graph& graph);
 using Rewritten = std::optional<ops::Tensor>;
 
 Rewritten rewrite_fused(const Node& node, const ops::Tensors& operands);
-// The only rule that would apply to its own result again.
+// These two run once, as they would apply to their own results again.
 Rewritten rewrite_attention(const Node& node, const ops::Tensors& operands);
+Rewritten rewrite_sort(const Node& node, const ops::Tensors& operands);
 Rewritten rewrite_primitive(const Node& node, const ops::Tensors& operands);
 // Leaves a tensor of more than 5 axes only between two reshapes, which then merge.
 Rewritten rewrite_high_rank(const Node& node, const ops::Tensors& operands);
