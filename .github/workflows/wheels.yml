@@ -39,6 +39,9 @@ jobs:
         with:
           python-version: "3.12"
       - run: scripts/test
+      - name: Run exported models through Core ML
+        if: ${{ !cancelled() }}
+        run: .venv/bin/python -m pytest tests/coreml/test_export_values.py -k core_ml_runs_it
       - if: ${{ !cancelled() }}
         run: .venv/bin/mpsgraph selftest --device metal --speed
       - if: ${{ !cancelled() }}
