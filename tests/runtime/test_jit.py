@@ -43,7 +43,8 @@ def test_each_signature_is_traced_once():
         (X.astype("i4"), 1),
     ]
     for x, factor in calls * 2:
-        assert np.asarray(scaled(x + 1, factor)).tobytes() == ((x + 1) * factor).tobytes()
+        # As text, which tells -0.0 from 0.0 and shows the dtype, but not which NaN a device makes.
+        assert repr(np.asarray(scaled(x + 1, factor))) == repr((x + 1) * factor)
     assert len(traced) == len(calls) and scaled.__doc__ == "Its own words."
 
 

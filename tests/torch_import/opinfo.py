@@ -32,7 +32,7 @@ SAMPLES_TO_A_MODULE = 32
 # An entry is given up once this many of its samples have been refused, and none has passed.
 PATIENCE = 6
 # Their values are random or undefined, so only shapes and dtypes can be compared.
-UNREPEATABLE = re.compile(r"(new_)?empty.*|rand.*|normal.*|uniform|resize_|resize_as_")
+UNREPEATABLE = re.compile(r"(new_)?empty.*|rand.*|normal.*|uniform|bernoulli|resize_|resize_as_")
 
 
 def duplicate(tensor):

@@ -10,6 +10,11 @@ bool clears_nan(const Graph& graph, const Node& node) {
   return test && test->operands[0] == node.operands[2] && graph.scalar(node.operands[1]) == 0.0;
 }
 
+// Two of these are alike whenever their extents agree by chance, and that would change the program's key.
+bool is_filled(const Graph& graph, const Node& node) {
+  return node.op == Op::Broadcast && graph.constant(node.operands[0]);
+}
+
 }  // namespace
 
 bool is_cache(const Graph& graph, ValueId value) {
@@ -66,7 +71,13 @@ Rounder::Survey::Survey(const Graph& graph, const std::vector<bool>& decides_ext
       return roles[first].is_computed == role.is_computed && roles[first].is_passed == role.is_passed &&
              roles[first].clears_nan == role.clears_nan && graph.nodes()[first].attrs == node.attrs;
     });
-    alike == firsts.end() ? firsts.push_back(roles.size()) : void(role.kind = roles[*alike].kind);
+    if (!is_filled(graph, node)) {
+      if (alike == firsts.end()) {
+        firsts.push_back(roles.size());
+      } else {
+        role.kind = roles[*alike].kind;
+      }
+    }
     roles.push_back(role);
   }
   for (ValueId value = 0; value < graph.value_count(); ++value) {
