@@ -119,7 +119,9 @@ def main() -> None:
         cells = [f"{figure:.2f}" for figure in (*calls.values(), first["mpsgraph"], first["Inductor"])]
         print(ROWS[name].title, *cells, sep=" | ", flush=True)
         ratios = {f"Speed over {engine}": calls[engine] / calls["mpsgraph"] for engine in ENGINES[1:]}
-        rows.append(ratios | {"Time to the first result over Inductor": first["mpsgraph"] / first["Inductor"]})
+        rows.append(
+            ratios | {"Time to the first result over Inductor": first["mpsgraph"] / first["Inductor"]}
+        )
     print("\nGeometric means")
     for ratio in rows[0]:
         print(f"{ratio}: {statistics.geometric_mean(row[ratio] for row in rows):.3f}")

@@ -195,12 +195,38 @@ def test_recurrent_layers_of_any_length(kind, options, device):
 
 
 @slow
+@pytest.mark.reference_since(torch="2.13")
 def test_a_model_that_takes_derivatives_itself():
     class Slope(nn.Linear):
         def forward(self, x):
             return torch.func.jvp(lambda x: nn.functional.layer_norm(x @ self.weight.T, [4]), (x,), (x,))
 
     check(Slope(3, 4), torch.randn(2, 3))
+
+
+@pytest.mark.filterwarnings("error:.*cannot check")
+@pytest.mark.parametrize(
+    "form", ["plain", pytest.param("strict", marks=slow), pytest.param("file", marks=slow)]
+)
+def test_sizes_that_would_take_another_path_are_refused(form, device, tmp_path):
+    class Model(nn.Module):
+        def forward(self, x, more):
+            rows, columns = x.shape
+            is_usual = rows % 2 == 0 and rows > more[0].shape[0] and torch.sym_int(columns * 1.5) != rows + 1
+            return x * 2 if is_usual else x * 3
+
+    shapes = [[Dim.AUTO] * 2, [[Dim.AUTO]]]
+    program = export(
+        Model(), (torch.ones(6, 4), [torch.ones(3)]), dynamic_shapes=shapes, strict=form == "strict"
+    )
+    if form == "file":
+        torch.export.save(program, tmp_path / "model.pt2")
+        program = torch.export.load(tmp_path / "model.pt2")
+    executable = mg.compile(program, device=device)
+    assert executable(torch.ones(8, 1), torch.ones(7))["output0"].tolist() == [[2]] * 8
+    for rows, columns, length in ((7, 4, 3), (8, 4, 8), (8, 6, 3)):
+        with pytest.raises(mg.ShapeError, match="the program was exported for"):
+            executable(torch.ones(rows, columns), torch.ones(length))
 
 
 def test_a_derived_dimension_is_named_after_its_root():

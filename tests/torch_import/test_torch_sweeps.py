@@ -41,7 +41,7 @@ def test_a_seeded_part_of_opinfo(device):
 
 
 @pytest.mark.parametrize("route", ["check_export", "check_compile"])
-@pytest.mark.parametrize("name", ["llama", "resnet"])
+@pytest.mark.parametrize("name", ["bert", "llama", "mixtral", "t5", "wav2vec2", "vit", "swin", "resnet"])
 def test_architectures(name, route):
     import torch_models
 

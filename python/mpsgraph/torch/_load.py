@@ -12,9 +12,9 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
-from mpsgraph import DTypeError, Graph, Tensor, UnsupportedError, _ops
+from mpsgraph import DTypeError, Graph, Tensor, UnsupportedError
 
-from ._converters.sizes import require
+from ._guards import require_guard, require_range
 from ._importer import Importer, Values, has_dtype
 from ._tensors import SYMBOLS, Example, example_dtype, shape_of
 from ._tracing import functional, keeping_sequences_symbolic
@@ -164,7 +164,9 @@ class _ProgramImporter:
             self._names[node] = name
             for axis, size in enumerate(shape):
                 if (bounds := ranges.pop(size, None)) is not None:  # type: ignore[arg-type]
-                    _require_range(x, axis, name, bounds)
+                    require_range(x, axis, name, bounds)
+        for guard in self._program._guards_code:
+            require_guard(guard, self._graph, [self._values[node] for node in nodes])
 
     def _add_state(self) -> None:
         state = {**self._program.state_dict, **self._program.constants}
@@ -185,14 +187,3 @@ class _ProgramImporter:
                 if id(tensor) not in tied:
                     tied[id(tensor)] = self._importer.weight(tensor)
                 self._values[node] = tied[id(tensor)]
-
-
-def _require_range(x: Tensor, axis: int, name: str, bounds: Any) -> None:
-    """Outside it the model may take another path. PyTorch says "at least 2" of any size, and allows less."""
-    size = _ops.extent(x, axis)
-    subject = f"the program was exported for an axis {axis} of {name!r} that is"
-    with _ops.source(f"input {name!r}"):
-        if bounds.lower > 2:
-            require(size >= int(bounds.lower), f"{subject} at least {bounds.lower}")
-        if bounds.upper < 2**62:
-            require(size <= int(bounds.upper), f"{subject} at most {bounds.upper}")
