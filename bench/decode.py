@@ -106,7 +106,7 @@ def main():
     parser.add_argument("models", metavar="MODEL", nargs="*")
     parser.add_argument("--llama-bench", metavar="PATH", help="a native build of it")
     parser.add_argument("--work", nargs="+", choices=text_generation.WORK, default=[*text_generation.WORK])
-    parser.add_argument("--device", default=mg.Device().name)
+    parser.add_argument("--device", default=mg.Device(None).name)
     parser.add_argument("--write-random", metavar="FILE.gguf", help="write a model of 1.2B random weights")
     parser.add_argument("--perplexity", action="store_true", help="needs llama-perplexity beside llama-bench")
     options = parser.parse_args()
