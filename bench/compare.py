@@ -77,9 +77,10 @@ class Contest:
     def run(self, seconds: float) -> Result:
         row, measured = self.job.row, self.measured
         deadline, turn = time.monotonic() + seconds, 0
+        turn_seconds = min(TURN_SECONDS, seconds / FEWEST_TURNS / len(self.calls))
         while turn < FEWEST_TURNS or time.monotonic() < deadline:
             for name in list(self.calls)[:: -1 if turn % 2 else 1]:
-                measured[name].times += self.calls[name](Session.time_for, TURN_SECONDS)
+                measured[name].times += self.calls[name](Session.time_for, turn_seconds)
             turn += 1
         for name, call in self.calls.items():
             measured[name].peak_bytes = call(Session.peak_bytes)
