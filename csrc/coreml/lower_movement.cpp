@@ -242,14 +242,21 @@ MilId lower_block_access(MilLowering& lowering, const Node& node) {
 
 MilId lower_gather(MilLowering& lowering, const Node& node) {
   MilProgram& mil = lowering.mil;
+  const ValueId x = node.operands[0];
   const int64_t axis = node.attrs.integer(Attr::Axis);
-  return lowering.add(
-      "gather", node,
-      {{"x", lowering[node.operands[0]]},
-       {"indices", wrapped(lowering, node.operands[1], extent_of(lowering, node.operands[0], axis))},
-       {"axis", mil.integer(axis)},
-       {"batch_dims", mil.integer(0)},
-       {"validate_indices", mil.flag(false)}});
+  // A quantised embedding table stays in bytes, and only the rows that are taken become int32.
+  const TensorData* bytes = lowering.graph.constant(x);
+  const bool has_bytes = bytes && is_integer(bytes->dtype) && itemsize(bytes->dtype) == 1;
+  const MilElement byte = has_bytes && bytes->dtype == DType::Int8 ? MilElement::Int8 : MilElement::UInt8;
+  const MilId table = has_bytes ? mil.constant({byte, bytes->shape}, *bytes) : lowering[x];
+  const MilType type = lowering.type(node.result());
+  const MilId rows = mil.add("gather", type.with(mil.type(table).element),
+                             {{"x", table},
+                              {"indices", wrapped(lowering, node.operands[1], extent_of(lowering, x, axis))},
+                              {"axis", mil.integer(axis)},
+                              {"batch_dims", mil.integer(0)},
+                              {"validate_indices", mil.flag(false)}});
+  return mil.cast(rows, type.element);
 }
 
 std::string_view scatter_mode(const std::string& mode) {

@@ -22,6 +22,8 @@ REFUSED = {
     **dict.fromkeys(
         [f"cached_attention-{name}" for name in ("sinks", "softcap", "float-mask")], "flexible shapes"
     ),
+    **dict.fromkeys(["quantized_linear-4", "dequantize", "block_linear"], "dequantize on flexible shapes"),
+    "assume": "a rank that depends on the data",
     "permute_dims-rank7": "more than 5 axes",
     "compare-across-signedness": "does not fit in int32",
 }

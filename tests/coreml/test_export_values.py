@@ -172,6 +172,20 @@ def test_a_tied_weight_is_stored_once(write):
     check(written, [ids], [table[ids] @ table.T])
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_onnx_runtimes_dynamic_quantisation_keeps_its_bytes(write, dtype):
+    """It gathers from a table of bytes, and multiplies integers."""
+    table, weight = (rng.integers(0, 256, shape).astype(dtype) for shape in [(90, 64), (64, 80)])
+    g, ids, zeros = mg.Graph(), np.array([3, 89]), rng.integers(0, 99, 80).astype(dtype)
+    rows = mg.take(g.constant(table), g.placeholder((2,), mg.int64), axis=0)
+    g.outputs = _ops.primitive(
+        "integer_linear", [rows, *map(g.constant, (weight, np.array(7, dtype), zeros))]
+    )
+    written = write(g)
+    assert weight_bytes(written) < 1.2 * (table.nbytes + weight.nbytes)
+    check(written, [ids], [(table[ids].astype(int) - 7) @ (weight.astype(int) - zeros)], 0)
+
+
 @pytest.mark.parametrize("format", packed_formats.CASES)
 def test_a_packed_weight_stays_in_codes(write, format):
     data, values = packed_formats.sample(format, (16, 512))
