@@ -248,7 +248,9 @@ MilId lower_gather(MilLowering& lowering, const Node& node) {
   const TensorData* bytes = lowering.graph.constant(x);
   const bool has_bytes = bytes && is_integer(bytes->dtype) && itemsize(bytes->dtype) == 1;
   const MilElement byte = has_bytes && bytes->dtype == DType::Int8 ? MilElement::Int8 : MilElement::UInt8;
-  const MilId table = has_bytes ? mil.constant({byte, bytes->shape}, *bytes) : lowering[x];
+  MilId table = has_bytes ? mil.constant({byte, bytes->shape}, *bytes) : lowering[x];
+  // Not in a rewrite, where simplifying would move the cast back behind the gather.
+  if (mil.type(table).element == MilElement::Bool) table = mil.cast(table, MilElement::Int32);
   const MilType type = lowering.type(node.result());
   const MilId rows = mil.add("gather", type.with(mil.type(table).element),
                              {{"x", table},

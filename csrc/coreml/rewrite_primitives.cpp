@@ -260,8 +260,7 @@ Tensor stable_order(Tensor x, const Attributes& attrs) {
 
 bool takes_no_bool(Op op) {
   return op == Op::Equal || op == Op::NotEqual || op == Op::Less || op == Op::LessEqual ||
-         op == Op::Minimum || op == Op::Maximum || op == Op::Gather || op == Op::Scatter ||
-         info(op).kind == OpKind::Reduction;
+         op == Op::Minimum || op == Op::Maximum || op == Op::Scatter || info(op).kind == OpKind::Reduction;
 }
 
 Tensor on_integers(const Node& node, Tensors operands) {

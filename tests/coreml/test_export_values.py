@@ -346,6 +346,15 @@ def test_integers_divide_shift_and_wrap_as_in_the_graph(write):
         check(write(g), [a, b], [y.astype(np.float64) for y in function(np, a, b)], 0)
 
 
+def test_bools_are_gathered_compared_and_reduced(write):
+    def function(xp, x):
+        return [xp.take(x, np.array([3, 0]), axis=1), x[0] == x[1], xp.any(x, axis=0)]
+
+    g, x = mg.Graph(), floats(2, 9) > 0
+    g.outputs = function(mg, g.placeholder(x.shape, mg.bool))
+    check(write(g), [x], [y.astype(int) for y in function(np, x)], 0)
+
+
 def test_a_sort_keeps_its_ties_in_order(write):
     g, x = mg.Graph(), rng.integers(0, 3, (2, 40)).astype(np.float32)
     g.outputs = mg.argsort(g.placeholder((2, "n"), mg.float32), descending=True)

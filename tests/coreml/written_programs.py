@@ -197,6 +197,7 @@ BY_DEFINITION = {
     "conv_transpose": _conv_transpose,
     "max_pool": _pool("max_pool", -np.inf),
     "avg_pool": _pool("avg_pool", 0),
+    "random_uniform": lambda shape, low, high, seed: np.random.default_rng(0).uniform(low, high, shape),
     "scatter": _scatter,
     "silu": lambda x: x / (1 + np.exp(-x)),
 }
