@@ -92,6 +92,8 @@ def test_precision_rounds_a_leaky_relu_once():
 
     expected = functional.leaky_relu(torch.from_numpy(x @ weight.T + bias), 0.1).bfloat16().float()
     assert_same(run(function, x, precision="bfloat16"), expected.numpy())
+    plan = compile_for(function, x, precision="bfloat16").profile({"x0": x})
+    assert "linear+bias+leaky_relu" in [entry.step for entry in plan]
 
 
 @pytest.mark.usefixtures("either_method")

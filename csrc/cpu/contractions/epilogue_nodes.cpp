@@ -166,6 +166,7 @@ void EpilogueNodes::absorb_leak() {
   planner_.absorb(*test);
   planner_.absorb(*product);
   advance(select.result(), "+leaky_relu");
+  absorb_casts();
 }
 
 // A quantised model rounds a convolution's result even when only a residual sum or an activation takes it.

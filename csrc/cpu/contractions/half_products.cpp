@@ -14,6 +14,7 @@ void emit_halves(Planner& planner, const Node& node, NarrowStep step, ValueId bi
   step.take_weights(planner, node.operands[1]);
   EpilogueNodes nodes(planner, std::string(info(node.op).name), node.result(), bias, layout);
   nodes.absorb_arithmetic();
+  nodes.absorb_leak();
   std::move(step).emit(planner, nodes);
 }
 

@@ -121,6 +121,7 @@ void NarrowStep::emit(Planner& planner, const EpilogueNodes& nodes) && {
              .low = nodes.constants.low,
              .high = nodes.constants.high,
              .activation = nodes.constants.activation,
+             .slope = nodes.constants.slope,
              .dtype = result.dtype,
              .codes = quantizer_of(nodes.codes)};
   const BlockId block = residual_.block;

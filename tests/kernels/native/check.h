@@ -40,6 +40,7 @@ class Result {
 
 double gelu(double x);
 double gelu_tanh(double x);
+inline constexpr float kSlope = 0.25F;  // of LeakyRelu
 double activated(double x, Activation activation);
 
 ConvAxis random_axis(int64_t longest, bool transposed);

@@ -17,8 +17,6 @@
 namespace mg::cpu {
 namespace {
 
-constexpr float kSlope = 0.25F;
-
 int checks = 0;
 int failures = 0;
 

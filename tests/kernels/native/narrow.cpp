@@ -76,7 +76,8 @@ class NarrowResult {
     if (itemsize(f.dtype) == 1) f.codes = random_quantizer(f.dtype);
     if (pick(0, 3) == 0) f.low = 0;
     if (pick(0, 3) == 0) f.high = 1.3F;
-    if (pick(0, 3) == 0) f.activation = static_cast<Activation>(pick(1, 3));
+    if (pick(0, 3) == 0) f.activation = static_cast<Activation>(pick(1, 4));
+    f.slope = kSlope;
   }
 
   void expect(const std::string& what, Doubles sums, DType input) const {

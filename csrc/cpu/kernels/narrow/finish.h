@@ -114,7 +114,9 @@ MG_INLINE void finish_vectors(const WordTarget& target, const uint32_t* const (&
   }
   if (f.residual) add_residual<Operand>(x, f, spots);
   if (f.is_bounded) x = bounded(x, f.low, f.high);
-  if (f.activation != Activation::None) {
+  if (f.activation == Activation::LeakyRelu) {
+    MG_EACH_WAY x.way[way] = x.way[way] < 0 ? x.way[way] * f.slope : x.way[way];
+  } else if (f.activation != Activation::None) {
     x = f.activation == Activation::Gelu   ? gelu(x)
         : f.activation == Activation::Silu ? silu(x)
                                            : gelu_tanh(x);

@@ -35,6 +35,7 @@ struct Finish {
   float low = -__builtin_inff();
   float high = __builtin_inff();
   Activation activation = Activation::None;
+  float slope = 0;  // of LeakyRelu
   std::byte* result = nullptr;
   DType dtype = DType::Float32;  // int32 takes the exact sums, with none of the above
   Quantizer codes;
