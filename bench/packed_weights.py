@@ -46,7 +46,7 @@ def main() -> None:
     graph = mg.Graph()
     summing = graph.compile(mg.sum(graph.placeholder(memory.shape, mg.float32, "x")), **options)
 
-    print("| Format | Repacking, ms | float32, ms | int8, ms | int8, GB/s | Share of memory's rate |")
+    print("| Format | Repacking, ms | float32, ms | int8, ms | int8, GB/s | Over the rate of `mg.sum` |")
     print("|---|--:|--:|--:|--:|--:|")
     for format in arguments.formats:
         graph, size = products(format, memory.nbytes)
