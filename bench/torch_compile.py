@@ -2,8 +2,8 @@
 
     python bench/torch_compile.py [--threads N] [--no-freezing] [ROW...]
 
-Each engine reaches its first result alone, in a fresh process. Inductor has none of the model's kernels in its
-cache. The processes stay, and take turns at being timed. Inductor runs with `freezing`, its fastest
+Each engine reaches its first result alone, in a fresh process. Inductor has none of the model's kernels in
+its cache. The processes stay, and take turns at being timed. Inductor runs with `freezing`, its fastest
 setting, which lets it pack weights and stops it from following them.
 """
 

@@ -30,6 +30,7 @@ def test_core_aten_is_converted_or_decomposed():
     assert missing <= {"_fft_c2r", "_fft_r2c", "sym_is_contiguous"}
 
 
+@pytest.mark.reference_since(torch="2.13")
 def test_a_seeded_part_of_opinfo(device):
     import opinfo
 
