@@ -85,6 +85,8 @@ ValueId simplify_select(const Graph& graph, const Node& node) {
 ValueId sink_broadcasts(Pass& pass, const Node& node) {
   Graph& graph = pass.graph();
   if (!graph.type(node.result()).is_static()) return kNoValue;
+  // `avoid_float64` moves this cast the other way, and the two would never finish.
+  if (node.op == Op::Cast && node.attrs.dtype() == DType::Float64) return kNoValue;
   ValueIds operands = node.operands;
   for (ValueId& operand : operands) {
     const Node* expansion = graph.producer(operand, Op::Broadcast);

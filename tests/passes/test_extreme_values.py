@@ -146,6 +146,12 @@ def test_integers_that_are_tested_in_float64_run_on_every_device(device, test, d
     np.testing.assert_array_equal(actual, test(np, x.astype(np.float64)))
 
 
+def test_a_widened_value_is_broadcast():
+    x = np.float32([0.1, 2])
+    actual = run("cpu", lambda x: mg.broadcast_to(mg.astype(x, mg.float64), (3, 2)), x)
+    same_bits(actual, np.broadcast_to(x.astype(np.float64), (3, 2)).copy())
+
+
 def test_large_integers_are_still_compared_in_float64():
     x = np.int32([2**24, 2**24 + 1])
     assert run("cpu", lambda x: mg.astype(x, mg.float64) > 2.0**24, x).tolist() == [False, True]
