@@ -14,7 +14,9 @@ each_layout = pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1)], ids
 
 
 @each_width
-@pytest.mark.parametrize("shape", [(301, 67), (2, 37), (3, 5000), (4, 16), (17, 16, 33), (2, 3, 40, 21)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(301, 67), (2, 37), (3, 5000), (4, 16), (17, 16, 33), (2, 3, 40, 21)], ids=str
+)
 def test_transposes(dtype, shape):
     orders = list(itertools.permutations(range(len(shape))))[1:]
     check(lambda xp, x: [xp.permute_dims(x, order) for order in orders], random(shape, dtype))
