@@ -15,6 +15,7 @@ import random
 import re
 import warnings
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
 import torch
@@ -143,10 +144,11 @@ def run(arguments):
         "limit": arguments.samples,
     }
     # A GPU that importing OpInfo has started cannot be used after a fork.
-    with multiprocessing.get_context("spawn" if arguments.device == "cuda" else "fork").Pool(
-        arguments.jobs
-    ) as pool:
-        for name, result in pool.imap_unordered(task, names):
+    context = multiprocessing.get_context("spawn" if arguments.device == "cuda" else "fork")
+    # Unlike a `Pool`, this raises if a worker dies.
+    with ProcessPoolExecutor(arguments.jobs, context) as pool:
+        for done in as_completed([pool.submit(task, name) for name in names]):
+            name, result = done.result()
             results[name] = result
             path.write_text(json.dumps(setting | {"entries": results}))
             if result["verdict"] == "wrong":
@@ -166,7 +168,8 @@ through [`from_module`](torch.md). It passes if every sample matches eager mode 
 absolute plus relative. It is refused if any sample raises `UnsupportedError`; under `torch.compile` such a
 call stays in PyTorch. Random and uninitialised results are compared in shape and dtype only, and are
 counted apart. An entry is given up once {patience} of its samples are refused and none has passed. The
-`metal` figures come from the stand-in, not from Apple hardware.
+`metal` figures are for some entries, chosen by a fixed seed. They come from the stand-in, not from Apple
+hardware.
 
 ```sh
 python tests/torch_import/opinfo.py run cpu cpu.json --jobs 8

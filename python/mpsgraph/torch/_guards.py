@@ -20,11 +20,22 @@ from mpsgraph import Tensor, _ops
 from ._converters.sizes import require
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
-    **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.USub: operator.neg},
-    **{ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod, ast.Pow: operator.pow},
-    **{ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le},
-    **{ast.Gt: operator.gt, ast.GtE: operator.ge},
-    **{ast.And: mg.logical_and, ast.Or: mg.logical_or, ast.Not: mg.logical_not},
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.USub: operator.neg,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.And: mg.logical_and,
+    ast.Or: mg.logical_or,
+    ast.Not: mg.logical_not,
     ast.Div: lambda x, y: x.astype(mg.float64) / y.astype(mg.float64),
 }
 _FUNCTIONS: dict[str, Callable[..., Any]] = {

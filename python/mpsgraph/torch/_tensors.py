@@ -8,12 +8,13 @@ import torch
 
 import mpsgraph as mg
 from mpsgraph import TensorData, UnsupportedError
+from mpsgraph._array.dtypes import NamespaceInfo
 
 # What tracing leaves in place of a value: a tensor without data, a number or a symbol, or a list of those.
 Example = Any
 
 SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
-_DTYPES = {getattr(torch, name): dtype for name, dtype in mg.__array_namespace_info__().dtypes().items()}
+_DTYPES = {getattr(torch, name): dtype for name, dtype in NamespaceInfo().dtypes().items()}
 
 
 def dtype_of(dtype: torch.dtype) -> mg.DType:

@@ -74,7 +74,7 @@ def grouped_product(
 
     def multiply(weight: Tensor, start: Extent, step: Tensor, result: Tensor) -> Tensor:
         """A tile may reach into the rows of later experts, which overwrite them."""
-        corner = [start + step * tile, 0]
+        corner: list[Extent] = [start + step * tile, 0]
         return mg.update_slice(
             result, mg.dynamic_slice(padded, corner, [tile, _ops.extent(x, 1)]) @ weight, corner
         )

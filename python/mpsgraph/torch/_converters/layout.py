@@ -168,9 +168,8 @@ def pad(node: Node, x: Tensor, amounts: Sizes, value: Scalar = 0) -> Tensor:
     if mode == "constant":
         return _ops.pad(x, before, after, mode, node.cast(value))
     # What one end crops may still be read for the other.
-    x = _ops.pad(x, *([larger(n, 0) for n in side] for side in (before, after)), mode)  # type: ignore[call-arg]
-    crops = [[smaller(n, 0) for n in side] for side in (before, after)]
-    return _ops.pad(x, crops[0], crops[1])
+    x = _ops.pad(x, [larger(n, 0) for n in before], [larger(n, 0) for n in after], mode)
+    return _ops.pad(x, [smaller(n, 0) for n in before], [smaller(n, 0) for n in after])
 
 
 @converts("diagonal.default")

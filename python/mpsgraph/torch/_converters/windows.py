@@ -135,10 +135,10 @@ def adaptive_max_pool(node: Node, x: Tensor, size: Sequence[Extent]) -> list[Ten
 def resize(node: Node, x: Tensor, size: Sequence[Extent] | None, *rest: Any) -> Tensor:
     """After the size come `align_corners`, for modes that have it, and the factors, singly or as a list."""
     mode, antialias = _RESIZES[node.name]
-    align_corners, *factors = (None, *rest) if mode.startswith("nearest") else rest
+    align_corners, *given = (None, *rest) if mode.startswith("nearest") else rest
     if not mode.startswith("nearest") and not is_float(x):
         raise UnsupportedError("integers can be resized only with the nearest modes")
-    factors = factors[0] if factors and isinstance(factors[0], Sequence) else factors
+    factors: Sequence[Any] = given[0] if given and isinstance(given[0], Sequence) else given
     if len(factors) == x.ndim - 2 and not any(factor is None for factor in factors):
         return mg.nn.interpolate(x, None, factors, mode, align_corners, antialias=antialias)
     return mg.nn.interpolate(x, size, None, mode, align_corners, antialias=antialias)
