@@ -46,7 +46,8 @@ def _signature(value: Any, arrays: list[Any], depth: int = 0) -> Hashable:
     if isinstance(value, list | tuple):
         return type(value), *(_signature(item, arrays, depth + 1) for item in value)
     # Equality would confuse 1 with True and 0.0 with -0.0, and never find NaN again.
-    return type(value), repr(value) if isinstance(value, float | np.floating) else value
+    kind: Any = type(value)
+    return kind, repr(value) if isinstance(value, float | np.floating) else value
 
 
 class _Slot:

@@ -24,7 +24,7 @@ bool has_weights(Op op) {
 }
 
 // Which of the fed extents are rounded, and how far.
-struct Choice {
+struct ExtentChoice {
   Scope scope;
   std::vector<RoundedExtent> origins;
   Origins exact = 0;
@@ -42,7 +42,7 @@ struct Choice {
 // One walk over the graph with the real extents.
 class Trace {
  public:
-  Trace(const Rounder::Survey& survey, Choice& choice)
+  Trace(const Rounder::Survey& survey, ExtentChoice& choice)
       : survey_(survey), graph_(survey.graph), choice_(choice), outline_ids_(survey.outline_ids) {}
 
   // Returns whether any extent is rounded.
@@ -227,7 +227,7 @@ class Trace {
 
   const Rounder::Survey& survey_;
   const Graph& graph_;
-  Choice& choice_;
+  ExtentChoice& choice_;
   Outlines outlines_;
   std::vector<uint32_t> outline_ids_;  // by value
   Graph scratch_;
@@ -272,7 +272,7 @@ Rounded Rounder::round(std::span<const InputBinding> inputs, std::span<const Buc
                        Graph* padded) const {
   Rounded rounding;
   // Each objection makes an extent exact or gives it more room, and both can happen only so often.
-  for (Choice choice{scope_};;) {
+  for (ExtentChoice choice{scope_};;) {
     Trace trace(*survey_, choice);
     try {
       if (!trace.bind(inputs, buckets)) return rounding;
