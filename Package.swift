@@ -1,14 +1,23 @@
 // swift-tools-version: 6.0
 // The Swift package, which docs/swift.md describes. It compiles the same sources as CMakeLists.txt.
+import Foundation
 import PackageDescription
 
+// Each system has one of the two GPU devices. A stub, `absent.cpp`, takes the other's place.
 #if os(macOS)
-  let deviceSources = ["metal", "cuda/absent.cpp"]
-  let otherSystemSources = ["metal/absent.cpp"]
+  let (gpu, otherGPU) = ("metal", "cuda")
 #else
-  let deviceSources = ["cuda", "metal/absent.cpp"]
-  let otherSystemSources = ["cuda/absent.cpp"]
+  let (gpu, otherGPU) = ("cuda", "metal")
 #endif
+
+func isLeftOut(_ path: String) -> Bool {
+  if path == "\(gpu)/absent.cpp" { return true }
+  if path.hasPrefix("\(otherGPU)/") { return path != "\(otherGPU)/absent.cpp" }
+  // These are only ever included, or belong to CMake.
+  return [".def", ".cuh", ".msl", ".txt"].contains(where: path.hasSuffix)
+}
+
+let files = try FileManager.default.subpathsOfDirectory(atPath: "\(Context.packageDirectory)/csrc")
 
 let frameworks = ["Accelerate", "Foundation", "Metal", "MetalPerformanceShaders", "MetalPerformanceShadersGraph"]
 
@@ -16,11 +25,7 @@ let core = Target.target(
   name: "CMPSGraph",
   path: "csrc",
   // The kernels are compiled through cpu/variants, once for each instruction set.
-  exclude: ["bindings", "cpu/kernels"] + otherSystemSources
-    + ["cpu", "cuda", "facade", "metal"].map { "\($0)/CMakeLists.txt" },
-  sources: [
-    "base", "c_api", "coreml", "cpu", "device", "eval", "facade", "ir", "memory", "passes", "runtime", "schedule",
-  ] + deviceSources,
+  exclude: ["bindings", "cpu/kernels"] + files.filter(isLeftOut),
   cxxSettings: [
     .headerSearchPath("."),
     .define("NDEBUG", .when(configuration: .release)),

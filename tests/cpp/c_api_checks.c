@@ -233,7 +233,7 @@ static void check_text_and_calls(void) {
   OK(mpsg_add(mpsg_of(x), mpsg_of(y), &y));
   OK(mpsg_graph_set_outputs(graph, MPSG_LIST(mpsg_named_tensor, {"sum", y})));
   OK(mpsg_graph_dump(graph, &text));
-  FAILS(MPSG_FORMAT_ERROR, "", mpsg_graph_parse(text, strlen(text) / 2, &parsed));
+  FAILS(MPSG_FORMAT_ERROR, "line", mpsg_graph_parse(text, strlen(text) / 2, &parsed));
   OK(mpsg_graph_parse(text, strlen(text), &parsed));
   free(text);
 

@@ -55,7 +55,9 @@ MG_INLINE Vec shifted_sine(Vec x) {
   const Vec square = r * r;
   const Vec sine = r * polynomial(square, 1.0F / 362880, -1.0F / 5040, 1.0F / 120, -1.0F / 6, 1.0F);
   const Vec cosine = polynomial(square, -1.0F / 3628800, 1.0F / 40320, -1.0F / 720, 1.0F / 24, -0.5F, 1.0F);
-  const UintVec quadrant = bit_cast<UintVec>(shifted) + Quarters;
+  // Not a constant: the Clang of Debian's Swift crashes where a template's constant meets a vector.
+  std::uint32_t quarters = Quarters;
+  const UintVec quadrant = bit_cast<UintVec>(shifted) + quarters;
   return bit_cast<Vec>(bit_cast<UintVec>((quadrant & 1) != 0 ? cosine : sine) ^ ((quadrant & 2) << 30));
 }
 

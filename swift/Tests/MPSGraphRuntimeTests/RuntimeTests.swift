@@ -93,12 +93,12 @@ final class GraphTests: XCTestCase {
     expectError(.usage, "different graphs") { try Graph().constant([1]) + Graph().constant([1]) }
     expectError(.usage, "must be a Tensor") { try Tensor.add(1, 2) }
     expectError(.usage, "file URL") { try Graph(contentsOf: URL(string: "about:blank")!) }
-    expectError(.format, "") { try Graph(parsing: "nonsense") }
+    expectError(.format, "line 1") { try Graph(parsing: "nonsense") }
     expectError(.dtype, "int64") { try executable(TensorData([1])) }
     expectError(.usage, "no input 'z'") { try executable.run(["z": TensorData([1])]) }
     expectError(.usage, "no output 'z'") { try executable.run([:], out: ["z": TensorData([1])]) }
     expectError(.dtype, "not int8") { try TensorData([1.5]).elements(as: Int8.self) }
-    expectError(.shape, "") { try TensorData([1, 2, 3], shape: [2]) }
+    expectError(.shape, "3 elements") { try TensorData([1, 2, 3], shape: [2]) }
   }
 }
 
