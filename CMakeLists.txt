@@ -51,6 +51,16 @@ function(mpsgraph_add_folders target)
   endforeach()
 endfunction()
 
+# Parsing the standard library is a third of the work. Clang refuses one header for two optimisation levels.
+function(mpsgraph_precompile_standard_headers target)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    set(headers algorithm array atomic chrono cmath functional map memory mutex numeric optional set span string
+        unordered_map unordered_set variant vector)
+    list(TRANSFORM headers REPLACE ".+" "<\\0>")
+    target_precompile_headers(${target} PRIVATE ${headers})
+  endif()
+endfunction()
+
 # pybind11 costs each translation unit ten seconds, so the bindings are compiled as three.
 function(mpsgraph_merge_bindings target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
@@ -66,6 +76,7 @@ endfunction()
 add_library(mpsgraph_objects OBJECT)
 mpsgraph_add_folders(mpsgraph_objects base memory device schedule runtime)
 mpsgraph_add_folders(mpsgraph_objects ir eval passes coreml COLD)
+mpsgraph_precompile_standard_headers(mpsgraph_objects)
 target_link_libraries(mpsgraph_objects PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(mpsgraph SHARED)

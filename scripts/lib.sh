@@ -132,6 +132,8 @@ install_test_environment() {
     say "Some test tools lack wheels for $(python --version). If they fail, install Python 3.$NEWEST_TESTED_MINOR and remove $VENV"
   if command -v ccache >/dev/null; then
     export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR="$ROOT" CCACHE_NOHASHDIR=1
+    # Without these, ccache skips every file that uses a precompiled header.
+    export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
   fi
   export MPSGRAPH_BUILD_DIR="$VENV/build"
   install_mpsgraph test,lint --constraint "$ROOT/scripts/constraints.txt" \

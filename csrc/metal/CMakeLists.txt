@@ -6,6 +6,7 @@ set_property(GLOBAL PROPERTY MPSGRAPH_METAL_SOURCES ${sources})
 add_library(mpsgraph_metal_passes OBJECT EXCLUDE_FROM_ALL)
 mpsgraph_add_folders(mpsgraph_metal_passes metal/kernels metal/workarounds COLD)
 target_sources(mpsgraph_metal_passes PRIVATE ${CMAKE_CURRENT_SOURCE_DIR}/planner.cpp)
+mpsgraph_precompile_standard_headers(mpsgraph_metal_passes)
 
 if(APPLE)
   target_sources(mpsgraph PRIVATE ${sources})
