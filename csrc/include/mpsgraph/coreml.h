@@ -35,8 +35,8 @@ struct Options {
   std::optional<DType> precision;  // Float16; inputs and outputs keep their dtypes
 };
 
-// The file name under which a specification refers to its weights. As a file URL, it is the key in
-// `MLModelAsset(specification:blobMapping:)`.
+// The file name under which a specification refers to its weights. For the key in
+// `MLModelAsset(specification:blobMapping:)`, coremltools makes a file URL of the part after "@model_path/".
 inline constexpr const char* kWeightsFileName = "@model_path/weights/weight.bin";
 
 struct Program {
