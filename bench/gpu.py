@@ -43,7 +43,6 @@ def prepare(row: Row, options: argparse.Namespace, file_lock: Lock, gpu_lock: Lo
 
     import mpsgraph as mg
 
-    if row.builder in os.environ.get("MORE", "").split(): os.environ["TUNE_MORE"] = "1"  # DEBUG
     torch.set_grad_enabled(False)
     torch.backends.cudnn.benchmark = True
     with file_lock:
@@ -53,10 +52,8 @@ def prepare(row: Row, options: argparse.Namespace, file_lock: Lock, gpu_lock: Lo
     exe = mg.compile(path, device="cuda", precision="float16")
     exe.warmup({name: tuple(tensor.shape) for name, tensor in inputs.items()})
     with gpu_lock:  # the first run times its choices
-        print("==", row.title, flush=True)  # DEBUG
         exe.run(feeds)
         profile = exe.profile(feeds)
-        print(profile, *(f"{e.seconds * 1e6:.0f} {e.step} {e.source[-70:]}" for e in profile if row.batch > 1), sep="\n", flush=True)  # DEBUG
     runs: Runs = {"ours": lambda: list(exe.run(feeds).values())}
 
     layout = torch.channels_last if len(row.shape) == 3 else torch.preserve_format
@@ -110,7 +107,6 @@ def work(row: Row, options: argparse.Namespace, pipe: Connection, *locks: Lock) 
     except Exception:
         pipe.send(traceback.format_exc())
         return
-    print("ready", row.title, int(time.time() - float(os.environ.get("T0", 0))), flush=True)  # DEBUG
     pipe.send(None)
     pipe.recv()
     pipe.send((medians(runs, options.rounds), profile))
@@ -119,7 +115,11 @@ def work(row: Row, options: argparse.Namespace, pipe: Connection, *locks: Lock) 
 
 def compare(options: argparse.Namespace) -> bool:
     """Prints the table, and says whether every row ran."""
-    os.environ |= {"TORCHINDUCTOR_FREEZING": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1", "OMP_NUM_THREADS": "1"}
+    os.environ |= {
+        "TORCHINDUCTOR_FREEZING": "1",
+        "TORCHINDUCTOR_COMPILE_THREADS": "1",
+        "OMP_NUM_THREADS": "1",
+    }
     context = multiprocessing.get_context("spawn")
     gpu_lock, file_locks, pipes = context.Lock(), [], {}
     for name in options.models:
@@ -150,7 +150,9 @@ def compare(options: argparse.Namespace) -> bool:
         notes += [f"{row.title}\n{profile}"] * options.profile
     if ratios:
         mean = statistics.geometric_mean(ratios)
-        print(f"\nOver PyTorch's faster mode: {mean:.2f}x as a geometric mean, and {min(ratios):.2f}x at least")
+        print(
+            f"\nOver PyTorch's faster mode: {mean:.2f}x as a geometric mean, and {min(ratios):.2f}x at least"
+        )
     print(*notes, sep="\n\n", flush=True)
     for process in multiprocessing.active_children():
         process.kill()

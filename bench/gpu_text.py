@@ -1,21 +1,27 @@
-"""What text models need of the CUDA device: products with packed weights, attention, and a decoding step.
+"""What text models need of the CUDA device: products with packed weights, attention, and decoding.
 
 Weights are random, and each timing moves far more bytes than the GPU's caches hold.
 """
 
 import argparse
+import json
 import statistics
+import tempfile
 import time
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from safetensors.numpy import save_file
+from text_generation import Work, random_prompts, rate
 
 import mpsgraph as mg
 from mpsgraph import _core
+from mpsgraph.text import Generator
 
 # Llama 3's 8B.
 LAYERS, WIDTH, HIDDEN, HEADS, KEY_HEADS, FEATURES, VOCABULARY = 32, 4096, 14336, 32, 8, 128, 128256
@@ -47,7 +53,7 @@ def bandwidth() -> float:
 @cache
 def noise() -> np.ndarray:
     """Bytes that are small, ordinary numbers wherever a format reads them as a scale."""
-    return np.tile(rng.integers(0x04, 0x14, 2**24, np.uint8), 40)
+    return np.tile(rng.integers(0x04, 0x14, 2**24, np.uint8), 5)
 
 
 class Weights:
@@ -79,8 +85,8 @@ def products() -> None:
         for _ in range(pairs):
             y = x + mg.tanh(weights.linear(mg.tanh(weights.linear(y, HIDDEN)), WIDTH))
         each = timed(graph, y, torch.randn(x.shape, device="cuda").half()) / (2 * pairs)
-        share, rate = weights.nbytes / (2 * pairs) / each / bandwidth(), 2 * rows * WIDTH * HIDDEN / each
-        print(f"| `{format}` | {rows} | {each * 1e6:.1f} | {share:.0%} | {rate / 1e12:.0f} |", flush=True)
+        share, flops = weights.nbytes / (2 * pairs) / each / bandwidth(), 2 * rows * WIDTH * HIDDEN / each
+        print(f"| `{format}` | {rows} | {each * 1e6:.1f} | {share:.0%} | {flops / 1e12:.0f} |", flush=True)
 
 
 def attention() -> None:
@@ -118,42 +124,51 @@ def paged_attention() -> None:
     print(f"One query for each of {sequences} paged sequences of {length}: {share:.0%} of a copy's bandwidth")
 
 
-def decoding(format: str = "gguf:q4_0", capacity: int = 2048, position: int = 512) -> None:
-    graph = mg.Graph()
-    weights, scale = Weights(graph, format), np.ones(WIDTH, np.float16)
-    x, place = graph.placeholder((1, WIDTH), mg.float16, "x"), graph.placeholder((1, 1), mg.int64, "place")
-    angles = place.astype(mg.float32) * np.float32(5e5 ** -np.linspace(0, 1, FEATURES // 2))
-    cosines, sines = (function(angles).astype(mg.float16) for function in (mg.cos, mg.sin))
+def write_model(folder: Path) -> int:
+    """In MLX's 4-bit format. Returns the bytes that a decoding step reads: all but the embedding table."""
+    group, keys = 64, KEY_HEADS * FEATURES
+    matrices = {"model.embed_tokens": (VOCABULARY, WIDTH), "lm_head": (VOCABULARY, WIDTH)}
+    tensors = {"model.norm.weight": np.ones(WIDTH, np.float16)}
+    for layer in (f"model.layers.{index}" for index in range(LAYERS)):
+        for name, rows in {"q": WIDTH, "k": keys, "v": keys, "o": WIDTH}.items():
+            matrices[f"{layer}.self_attn.{name}_proj"] = rows, WIDTH
+        for name, shape in {"gate": (HIDDEN, WIDTH), "up": (HIDDEN, WIDTH), "down": (WIDTH, HIDDEN)}.items():
+            matrices[f"{layer}.mlp.{name}_proj"] = shape
+        for name in "input", "post_attention":
+            tensors[f"{layer}.{name}_layernorm.weight"] = np.ones(WIDTH, np.float16)
+    codes = rng.integers(0, 2**32, VOCABULARY * WIDTH // 8, np.uint32)
+    for name, (rows, columns) in matrices.items():
+        tensors[f"{name}.weight"] = codes[: rows * columns // 8].reshape(rows, -1)
+        tensors[f"{name}.scales"] = np.full((rows, columns // group), 2**-9, np.float16)
+        tensors[f"{name}.biases"] = np.full((rows, columns // group), -7.5 * 2**-9, np.float16)
+    save_file(tensors, folder / "model.safetensors")
+    config = {
+        "model_type": "llama",
+        "vocab_size": VOCABULARY,
+        "hidden_size": WIDTH,
+        "intermediate_size": HIDDEN,
+        "num_hidden_layers": LAYERS,
+        "num_attention_heads": HEADS,
+        "num_key_value_heads": KEY_HEADS,
+        "quantization": {"group_size": group, "bits": 4},
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+    return sum(tensor.nbytes for name, tensor in tensors.items() if "embed_tokens" not in name)
 
-    def heads(y: mg.Tensor, count: int, rotate: bool = True) -> mg.Tensor:
-        y = weights.linear(y, count * FEATURES).reshape((1, count, FEATURES))
-        a, b = y[..., : FEATURES // 2], y[..., FEATURES // 2 :]
-        return mg.concat([a * cosines - b * sines, b * cosines + a * sines], axis=-1) if rotate else y
 
-    caches = {}
-    for layer in range(LAYERS):
-        y = mg.nn.rms_norm(x, (WIDTH,), scale)
-        query, rows = heads(y, HEADS), [heads(y, KEY_HEADS), heads(y, KEY_HEADS, rotate=False)]
-        views = []
-        for name, row in zip([f"keys{layer}", f"values{layer}"], rows, strict=True):
-            cache = graph.placeholder((capacity, KEY_HEADS, FEATURES), mg.float16, name)
-            caches[name] = mg.scatter_nd(cache, place, row)
-            views.append(mg.permute_dims(caches[name], (1, 0, 2))[None])
-        y = mg.nn.cached_attention(query[:, :, None], *views, ends=place + 1)
-        x = x + weights.linear(y.reshape((1, WIDTH)), WIDTH)
-        y = mg.nn.rms_norm(x, (WIDTH,), scale)
-        x = x + weights.linear(mg.nn.silu(weights.linear(y, HIDDEN)) * weights.linear(y, HIDDEN), WIDTH)
-    token = mg.argmax(weights.linear(mg.nn.rms_norm(x, (WIDTH,), scale), VOCABULARY), axis=-1)
+def decoding() -> None:
+    """`Generator`, with 512 tokens in its cache, and the host's time included."""
+    with tempfile.TemporaryDirectory() as folder:
+        nbytes, work = write_model(Path(folder)), Work(512)
+        generator, prompts = Generator(folder, device="cuda", context=2048), random_prompts(work)
 
-    exe = graph.compile(caches | {"token": token}, device="cuda")
-    tensors = {name: torch.randn(spec.shape, device="cuda").half() for name, spec in exe.inputs.items()}
-    tensors["place"] = torch.tensor([[position]], device="cuda")
-    feeds = {name: mg.from_dlpack(tensor) for name, tensor in tensors.items()}
-    out = {name: feeds[name] for name in caches}
-    step = seconds(lambda: exe.run(feeds, out=out))
-    share = weights.nbytes / step / bandwidth()
-    print(f"8B in {format}, {position} tokens in: {1 / step:.0f} tokens/s, {share:.0%} of a copy's bandwidth")
-    print(exe.profile(feeds))  # DEBUG
+        def complete(prompts: list[list[int]], count: int) -> None:
+            generator.generate_many(prompts, max_tokens=count, ignore_eos=True)
+
+        complete(prompts, 2)
+        tokens = statistics.median(rate(complete, work, 64, prompts) for _ in range(5))
+    share = tokens * nbytes / bandwidth()
+    print(f"8B in 4 bits: {tokens:.0f} tokens/s, {share:.0%} of a copy's bandwidth")
 
 
 def main() -> None:

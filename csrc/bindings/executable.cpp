@@ -381,6 +381,7 @@ void bind_executable(py::module_& module) {
       source += compile_cuda_kernels(*graph);
     return source;
   });
+  module.def("compile_cuda_model", compile_cuda_model);
   py::module_::import("atexit").attr("register")(
       py::cpp_function(&drain_abandoned_work, py::call_guard<GilRelease>()));
 }

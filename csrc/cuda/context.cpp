@@ -24,6 +24,13 @@ int64_t capacity_for(int64_t size) {
   return std::max(kSmallestBlock, (size + step - 1) / step * step);
 }
 
+int multiprocessors_of(int ordinal) {
+  constexpr int kMultiprocessors = 16;
+  int count = 0;
+  check(driver().cuDeviceGetAttribute(&count, kMultiprocessors, ordinal), "ask about the GPU");
+  return count;
+}
+
 }  // namespace
 
 const char* const kUtilitySource = R"cuda(
@@ -132,7 +139,7 @@ Context::Scope::~Scope() {
 }
 
 Context::Context(Device& device, int ordinal, int architecture)
-    : architecture(architecture), device_(device) {
+    : architecture(architecture), multiprocessors(multiprocessors_of(ordinal)), device_(device) {
   constexpr unsigned kNonBlocking = 1;
   require_own_process();
   check(driver().cuDevicePrimaryCtxRetain(&handle_, ordinal), "start the GPU");
@@ -178,12 +185,10 @@ void Context::launch(Handle kernel, int64_t blocks, int threads, void** argument
   // From Hopper on, a kernel can be set up while the one before it runs. See `await_earlier_kernels`.
   constexpr LaunchAttribute kProgrammaticSerialization{6, {1}};
   constexpr int kHopper = 90;
-  const LaunchConfiguration configuration{{static_cast<unsigned>(blocks), 1, 1},
-                                          {static_cast<unsigned>(threads), 1, 1},
-                                          static_cast<unsigned>(shared_bytes),
-                                          stream,
-                                          &kProgrammaticSerialization,
-                                          starts_early && architecture >= kHopper ? 1U : 0U};
+  const LaunchConfiguration configuration{
+      {static_cast<unsigned>(blocks), 1, 1}, {static_cast<unsigned>(threads), 1, 1},
+      static_cast<unsigned>(shared_bytes),   stream,
+      &kProgrammaticSerialization,           starts_early && architecture >= kHopper ? 1U : 0U};
   check(driver().cuLaunchKernelEx(&configuration, kernel, arguments, nullptr), "launch a kernel");
 }
 

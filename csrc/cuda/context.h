@@ -88,6 +88,7 @@ class Context {
   Owned timing_event() const;
 
   const int architecture;
+  const int multiprocessors;
   // These three wait for the legacy default stream and it for them, which orders us with other libraries.
   Handle compute_stream = nullptr;
   Handle upload_stream = nullptr;

@@ -63,8 +63,8 @@ struct MatrixDescriptor {
     const size_t outer = 3 - inner;
     const int64_t leading = view.shape[outer] == 1 ? view.shape[inner] : view.stride(outer);
     const int64_t batch_stride = view.shape[0] == 1 ? 0 : view.stride(0);
-    check_cublas(cublas().cublasLtMatrixLayoutCreate(&layout.handle, data_type(view.dtype),
-                                                     view.shape[inner], view.shape[outer], leading),
+    check_cublas(cublas().cublasLtMatrixLayoutCreate(&layout.handle, data_type(view.dtype), view.shape[inner],
+                                                     view.shape[outer], leading),
                  "describe a matrix");
     set(cublas().cublasLtMatrixLayoutSetAttribute, layout, kBatchCount, static_cast<int32_t>(view.shape[0]));
     set(cublas().cublasLtMatrixLayoutSetAttribute, layout, kBatchStride, batch_stride);

@@ -35,8 +35,9 @@ class Backend {
   Handle handle() const { return handle_.get(); }
 
   Backend& set_array(int attribute, int type, size_t count, const void* values) {
-    check_cudnn(cudnn().cudnnBackendSetAttribute(handle(), attribute, type, static_cast<int64_t>(count), values),
-                kDescribe);
+    check_cudnn(
+        cudnn().cudnnBackendSetAttribute(handle(), attribute, type, static_cast<int64_t>(count), values),
+        kDescribe);
     return *this;
   }
   template <class T>
@@ -74,7 +75,8 @@ class Backend {
 };
 
 Backend tensor(int64_t id, DType dtype, const Shape& shape) {
-  constexpr int kAlignment = 900, kDataType = 901, kExtents = 902, kStrides = 903, kId = 906, kIsVirtual = 907;
+  constexpr int kAlignment = 900, kDataType = 901, kExtents = 902, kStrides = 903, kId = 906,
+                kIsVirtual = 907;
   const int type = dtype == DType::Float32 ? kFloat : dtype == DType::Float16 ? 2 : 9;
   return Backend(kTensor)
       .set(kAlignment, kAsInt64, kVectorBytes)
@@ -215,8 +217,10 @@ class ConvolutionPlans::Engines {
     for (int64_t i = heuristic.get(kResults, kAsDescriptor, 0, nullptr); i > 0; --i)
       found.emplace_back(kConfiguration);
     std::vector<Handle> handles = handles_of(found);
-    const int64_t count = heuristic.get(kResults, kAsDescriptor, handles.size(), static_cast<void*>(handles.data()));
-    configurations_.insert(configurations_.end(), found.begin(), found.begin() + std::min(count, std::ssize(found)));
+    const int64_t count =
+        heuristic.get(kResults, kAsDescriptor, handles.size(), static_cast<void*>(handles.data()));
+    configurations_.insert(configurations_.end(), found.begin(),
+                           found.begin() + std::min(count, std::ssize(found)));
   }
 
   void build(const Backend& configuration) {

@@ -125,6 +125,24 @@ DeviceProbe find_devices() {
   return found;
 }
 
+std::string compile_without_gpu(const Graph& graph, int architecture) {
+  constexpr int kMultiprocessors = 108;
+  std::vector<InputBinding> inputs;
+  for (const NamedValue& input : graph.inputs()) inputs.push_back({graph.shape(input.value), std::nullopt});
+  Graph specialized = specialize(graph, values_deciding_extents(graph), inputs, has_fused_form).graph;
+  std::vector<NamedValue> computed;
+  for (const NamedValue& output : specialized.outputs()) {
+    const auto repeats = [&](const NamedValue& other) { return other.value == output.value; };
+    if (specialized.producer(output.value) && std::none_of(computed.begin(), computed.end(), repeats))
+      computed.push_back(output);
+  }
+  specialized.set_outputs(computed);
+  const Plan plan = make_plan(specialized, {kMultiprocessors, uses_hopper_features(architecture)});
+  compile_kernels(plan.source(), architecture);
+  compile_kernels(kUtilitySource, architecture);
+  return plan.dump();
+}
+
 }  // namespace
 }  // namespace cuda
 
@@ -137,20 +155,11 @@ DeviceProbe probe_cuda() {
 }
 
 std::string compile_cuda_kernels(const Graph& graph) {
-  std::vector<InputBinding> inputs;
-  for (const NamedValue& input : graph.inputs()) inputs.push_back({graph.shape(input.value), std::nullopt});
-  Graph specialized = specialize(graph, values_deciding_extents(graph), inputs, cuda::has_fused_form).graph;
-  std::vector<NamedValue> computed;
-  for (const NamedValue& output : specialized.outputs()) {
-    const auto repeats = [&](const NamedValue& other) { return other.value == output.value; };
-    if (specialized.producer(output.value) && std::none_of(computed.begin(), computed.end(), repeats))
-      computed.push_back(output);
-  }
-  specialized.set_outputs(computed);
-  const cuda::Plan plan = cuda::make_plan(specialized, false);
-  cuda::compile_kernels(plan.source(), cuda::kOldestArchitecture);
-  cuda::compile_kernels(cuda::kUtilitySource, cuda::kOldestArchitecture);
-  return plan.dump();
+  return cuda::compile_without_gpu(graph, cuda::kOldestArchitecture);
+}
+
+std::string compile_cuda_model(const Graph& graph, int architecture) {
+  return cuda::compile_without_gpu(optimize(graph, std::nullopt, cuda::has_fused_form), architecture);
 }
 
 }  // namespace mg

@@ -141,8 +141,8 @@ std::string compile_kernels(const std::string& source, int architecture) {
   nvrtc().nvrtcVersion(&major, &minor);
   const int known = known_architecture(architecture);
   const bool as_ptx = known != architecture;
-  const std::string target =
-      str("--gpu-architecture=", as_ptx ? "compute_" : "sm_", known, uses_hopper_features(architecture) ? "a" : "");
+  const std::string target = str("--gpu-architecture=", as_ptx ? "compute_" : "sm_", known,
+                                 uses_hopper_features(architecture) ? "a" : "");
   const std::string key = str("nvrtc ", major, '.', minor, ' ', target, ' ', source.size(), '\n', source);
   if (std::optional<std::string> cached = read_cached(key)) return *std::move(cached);
   std::string code = run_nvrtc(source, target, as_ptx);

@@ -24,42 +24,42 @@ struct LaunchConfiguration {
   unsigned attribute_count;
 };
 
-#define MG_DRIVER_FUNCTIONS(X)                                                                            \
-  X(cuInit, unsigned)                                                                                     \
-  X(cuGetErrorString, int, const char**)                                                                  \
-  X(cuDeviceGetCount, int*)                                                                               \
-  X(cuDriverGetVersion, int*)                                                                             \
-  X(cuDeviceGetName, char*, int, int)                                                                     \
-  X(cuDeviceGetAttribute, int*, int, int)                                                                 \
-  X(cuDevicePrimaryCtxRetain, Handle*, int)                                                               \
-  X(cuCtxPushCurrent_v2, Handle)                                                                          \
-  X(cuCtxPopCurrent_v2, Handle*)                                                                          \
-  X(cuMemAlloc_v2, void**, size_t)                                                                        \
-  X(cuMemFree_v2, void*)                                                                                  \
-  X(cuMemAllocHost_v2, void**, size_t)                                                                    \
-  X(cuMemFreeHost, void*)                                                                                 \
-  X(cuMemcpyAsync, void*, const void*, size_t, Handle)                                                    \
-  X(cuPointerGetAttribute, void*, int, void*)                                                             \
-  X(cuStreamCreate, Handle*, unsigned)                                                                    \
-  X(cuStreamSynchronize, Handle)                                                                          \
-  X(cuStreamWaitEvent, Handle, Handle, unsigned)                                                          \
-  X(cuStreamBeginCapture_v2, Handle, int)                                                                 \
-  X(cuStreamEndCapture, Handle, Handle*)                                                                  \
-  X(cuEventCreate, Handle*, unsigned)                                                                     \
-  X(cuEventRecord, Handle, Handle)                                                                        \
-  X(cuEventRecordWithFlags, Handle, Handle, unsigned) \
-  X(cuEventElapsedTime_v2, float*, Handle, Handle) \
-  X(cuEventQuery, Handle)                                                                                 \
-  X(cuEventDestroy_v2, Handle)                                                                            \
-  X(cuGraphInstantiateWithFlags, Handle*, Handle, unsigned long long)                                     \
-  X(cuGraphUpload, Handle, Handle) \
-  X(cuGraphLaunch, Handle, Handle)                                                                        \
-  X(cuGraphDestroy, Handle)                                                                               \
-  X(cuGraphExecDestroy, Handle)                                                                           \
-  X(cuModuleLoadData, Handle*, const void*)                                                               \
-  X(cuModuleUnload, Handle)                                                                               \
-  X(cuModuleGetFunction, Handle*, Handle, const char*)                                                    \
-  X(cuFuncSetAttribute, Handle, int, int) \
+#define MG_DRIVER_FUNCTIONS(X)                                        \
+  X(cuInit, unsigned)                                                 \
+  X(cuGetErrorString, int, const char**)                              \
+  X(cuDeviceGetCount, int*)                                           \
+  X(cuDriverGetVersion, int*)                                         \
+  X(cuDeviceGetName, char*, int, int)                                 \
+  X(cuDeviceGetAttribute, int*, int, int)                             \
+  X(cuDevicePrimaryCtxRetain, Handle*, int)                           \
+  X(cuCtxPushCurrent_v2, Handle)                                      \
+  X(cuCtxPopCurrent_v2, Handle*)                                      \
+  X(cuMemAlloc_v2, void**, size_t)                                    \
+  X(cuMemFree_v2, void*)                                              \
+  X(cuMemAllocHost_v2, void**, size_t)                                \
+  X(cuMemFreeHost, void*)                                             \
+  X(cuMemcpyAsync, void*, const void*, size_t, Handle)                \
+  X(cuPointerGetAttribute, void*, int, void*)                         \
+  X(cuStreamCreate, Handle*, unsigned)                                \
+  X(cuStreamSynchronize, Handle)                                      \
+  X(cuStreamWaitEvent, Handle, Handle, unsigned)                      \
+  X(cuStreamBeginCapture_v2, Handle, int)                             \
+  X(cuStreamEndCapture, Handle, Handle*)                              \
+  X(cuEventCreate, Handle*, unsigned)                                 \
+  X(cuEventRecord, Handle, Handle)                                    \
+  X(cuEventRecordWithFlags, Handle, Handle, unsigned)                 \
+  X(cuEventElapsedTime_v2, float*, Handle, Handle)                    \
+  X(cuEventQuery, Handle)                                             \
+  X(cuEventDestroy_v2, Handle)                                        \
+  X(cuGraphInstantiateWithFlags, Handle*, Handle, unsigned long long) \
+  X(cuGraphUpload, Handle, Handle)                                    \
+  X(cuGraphLaunch, Handle, Handle)                                    \
+  X(cuGraphDestroy, Handle)                                           \
+  X(cuGraphExecDestroy, Handle)                                       \
+  X(cuModuleLoadData, Handle*, const void*)                           \
+  X(cuModuleUnload, Handle)                                           \
+  X(cuModuleGetFunction, Handle*, Handle, const char*)                \
+  X(cuFuncSetAttribute, Handle, int, int)                             \
   X(cuLaunchKernelEx, const LaunchConfiguration*, Handle, void**, void**)
 
 #define MG_NVRTC_FUNCTIONS(X)                                                                           \
@@ -100,14 +100,14 @@ struct MatmulHeuristic {
   X(cublasLtMatmul, Handle, Handle, const void*, const void*, Handle, const void*, Handle, const void*, \
     const void*, Handle, void*, Handle, const void*, void*, size_t, Handle)
 
-#define MG_CUDNN_FUNCTIONS(X)                                                                             \
-  X(cudnnCreate, Handle*)                                                                                 \
-  X(cudnnSetStream, Handle, Handle)                                                                       \
-  X(cudnnBackendCreateDescriptor, int, Handle*) \
-  X(cudnnBackendDestroyDescriptor, Handle) \
-  X(cudnnBackendSetAttribute, Handle, int, int, int64_t, const void*) \
+#define MG_CUDNN_FUNCTIONS(X)                                             \
+  X(cudnnCreate, Handle*)                                                 \
+  X(cudnnSetStream, Handle, Handle)                                       \
+  X(cudnnBackendCreateDescriptor, int, Handle*)                           \
+  X(cudnnBackendDestroyDescriptor, Handle)                                \
+  X(cudnnBackendSetAttribute, Handle, int, int, int64_t, const void*)     \
   X(cudnnBackendGetAttribute, Handle, int, int, int64_t, int64_t*, void*) \
-  X(cudnnBackendFinalize, Handle) \
+  X(cudnnBackendFinalize, Handle)                                         \
   X(cudnnBackendExecute, Handle, Handle, Handle)
 
 #define MG_MEMBER(name, ...) int (*name)(__VA_ARGS__);

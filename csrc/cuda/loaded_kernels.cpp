@@ -26,15 +26,16 @@ std::vector<Owned> load_modules(Context& context, const std::string& preamble,
   codes.reserve(sources.size());
   // Either policy, so that a process that can start no more threads compiles on this one.
   for (const std::string& source : sources) {
-    codes.push_back(
-        std::async(std::launch::async | std::launch::deferred, compile_kernels, source, context.architecture));
+    codes.push_back(std::async(std::launch::async | std::launch::deferred, compile_kernels, source,
+                               context.architecture));
   }
   meanwhile();
   std::vector<Owned> modules;
   for (std::future<std::string>& code : codes) {
     Handle module = nullptr;
     check(driver().cuModuleLoadData(&module, code.get().data()), "load kernels");
-    modules.emplace_back(module, [&context](Handle loaded) { context.destroy(driver().cuModuleUnload, loaded); });
+    modules.emplace_back(module,
+                         [&context](Handle loaded) { context.destroy(driver().cuModuleUnload, loaded); });
   }
   return modules;
 }
@@ -60,7 +61,8 @@ void LoadedKernels::forget_unloaded() {
   std::erase_if(forms_by_key_, [](const auto& entry) { return entry.second.empty(); });
 }
 
-std::vector<LoadedKernel> LoadedKernels::load(Context& context, const Plan& plan, const std::function<void()>& meanwhile) {
+std::vector<LoadedKernel> LoadedKernels::load(Context& context, const Plan& plan,
+                                              const std::function<void()>& meanwhile) {
   // Another thread may drop a program at any time, so its modules are held before they are relied on.
   std::vector<std::shared_ptr<void>> held;
   for (const auto& [key, forms] : forms_by_key_) {

@@ -65,6 +65,8 @@ struct Step {
   std::vector<Route> routes;
   std::string name;
   Source source;
+  // For the copy with which an update starts: its source and its destination.
+  std::optional<std::pair<BlockId, BlockId>> needless_if_same;
 };
 
 bool calls_library(const Route& route);
@@ -95,7 +97,12 @@ inline bool is_callers(const Placement& place) {
 bool has_fused_form(const Graph& graph, const Node& node);
 // Whether a convolution may go to the libraries, as far as that does not depend on its sizes.
 bool suits_cudnn(const Graph& graph, const Node& node);
-// With `has_clusters`, kernels may run as groups of blocks that share their memory.
-Plan make_plan(const Graph& graph, bool has_clusters);
+
+// What a plan may depend on.
+struct Target {
+  int64_t multiprocessors;
+  bool has_clusters;  // whether kernels may run as groups of blocks that share their memory
+};
+Plan make_plan(const Graph& graph, const Target& target);
 
 }  // namespace mg::cuda

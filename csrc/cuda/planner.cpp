@@ -1,6 +1,7 @@
 #include "cuda/planner.h"
 
 #include <algorithm>
+#include <array>
 
 #include "ir/rewrite.h"
 
@@ -14,7 +15,9 @@ constexpr int64_t kArenaAlignment = 256;
 constexpr int64_t kMaxNarrowCount = INT32_MAX / 4;
 constexpr int64_t kMaxRowInRegisters = 32768;
 
-std::string rounded(DType dtype, const std::string& value) { return str("up(down<", stored_type(dtype), ">(", value, "))"); }
+std::string rounded(DType dtype, const std::string& value) {
+  return str("up(down<", stored_type(dtype), ">(", value, "))");
+}
 
 // Before it is rounded to the node's dtype.
 std::string expression(const Graph& graph, const Node& node, const std::vector<std::string>& operands) {
@@ -30,7 +33,8 @@ std::string expression(const Graph& graph, const Node& node, const std::vector<s
 
 // Declares an array, and begins the statement that fills it.
 std::string declaration(const std::string& name, DType dtype, const Space& space) {
-  return str(computed_type(dtype), ' ', name, '[', space.width, "]; EACH(v, ", space.width, ") ", name, "[v] = ");
+  return str(computed_type(dtype), ' ', name, '[', space.width, "]; EACH(v, ", space.width, ") ", name,
+             "[v] = ");
 }
 
 // The libraries multiply only floats. The products are deferred into the sum, so they never reach memory.
@@ -65,9 +69,15 @@ View as_integers(View view) {
   return view;
 }
 
+Space space_to_fill(const View& destination) {
+  return {destination.shape, memory_order(destination),
+          Space::width_for(destination.count(), destination.dtype)};
+}
+
 bool fits_registers(const Graph& graph, const Node& norm) {
   const Shape shape = graph.shape(norm.result());
-  return (norm.op == Op::Softmax ? shape[norm.attrs.integer(Attr::Axis)] : shape.back()) <= kMaxRowInRegisters;
+  return (norm.op == Op::Softmax ? shape[norm.attrs.integer(Attr::Axis)] : shape.back()) <=
+         kMaxRowInRegisters;
 }
 
 int64_t largest_value(const Graph& graph) {
@@ -87,8 +97,9 @@ bool is_elementwise(const Node& node) {
   return (info(node.op).kind == OpKind::Elementwise && node.op != Op::Bitcast) || node.op == Op::Gelu;
 }
 
-Planner::Planner(const Graph& graph, bool has_clusters)
-    : graph(graph), has_clusters(has_clusters),
+Planner::Planner(const Graph& graph, const Target& target)
+    : graph(graph),
+      target(target),
       schedule_(graph, callbacks()),
       deferred_size_(graph.value_count()),
       largest_count_(largest_value(graph)) {}
@@ -156,7 +167,7 @@ const Node* Planner::only_user(ValueId value) const {
 void Planner::compute_into_memory(ValueId value) {
   const std::optional<View> leading = leading_view(value);
   const View result = memory_for(value, leading ? memory_order(*leading) : row_major(graph.rank(value)));
-  write(value, result);
+  write(std::array{Write{value, result}});
   set_view(value, result);
 }
 
@@ -194,7 +205,8 @@ std::string Planner::compute(KernelWriter& kernel, ValueId value, const Space& s
   if (!constant && !has_view(value)) return apply(kernel, *graph.producer(value), space, names);
   const std::string name = names[value] = kernel.fresh_name();
   if (constant && constant->count() == 1) {
-    kernel.line(declaration(name, constant->dtype, space), literal(constant->dtype, constant->address()), ';');
+    kernel.line(declaration(name, constant->dtype, space), literal(constant->dtype, constant->address()),
+                ';');
   } else {
     kernel.load(name, view(value).broadcast(space.shape), space);
   }
@@ -208,7 +220,8 @@ std::string Planner::apply(KernelWriter& kernel, const Node& node, const Space& 
     return name;
   }
   std::vector<std::string> operands;
-  for (const ValueId operand : node.operands) operands.push_back(compute(kernel, operand, space, names) + "[v]");
+  for (const ValueId operand : node.operands)
+    operands.push_back(compute(kernel, operand, space, names) + "[v]");
   // Half precision rounds after every op, so that fusing changes no result.
   const DType dtype = graph.dtype(node.result());
   const bool only_picks = node.op == Op::Maximum || node.op == Op::Minimum || node.op == Op::Select;
@@ -243,36 +256,38 @@ void Planner::compute_gather(KernelWriter& kernel, const Node& node, const Space
               kernel.element(indices, space, "i + v"), ") * ", marked_offset(stride), "]);");
 }
 
-void Planner::launch_map(const View& destination, const std::optional<View>& source, const char* role,
-                         const std::function<void(KernelWriter&, const Space&)>& body) {
-  const Space space{destination.shape, memory_order(destination),
-                    Space::width_for(destination.count(), destination.dtype)};
+void Planner::write(std::span<const Write> writes) {
   KernelWriter writer = kernel();
-  writer.begin_map(space, source);
-  body(writer, space);
-  launch(writer, role);
-}
-
-void Planner::write(ValueId value, const View& destination) {
-  launch_map(destination, leading_view(value), "map", [&](KernelWriter& writer, const Space& space) {
+  writer.blocks = 0;
+  for (const auto& [value, destination] : writes) {
+    const Space space = space_to_fill(destination);
+    writer.line("[&] {");
+    writer.begin_map(space, leading_view(value), writer.blocks);
     writer.store(compute(writer, value, space), destination, space);
-  });
+    writer.line("}();");
+  }
+  launch(writer, "map");
 }
 
 void Planner::copy(const View& source, const View& destination) {
-  launch_map(destination, source, "copy", [&](KernelWriter& writer, const Space& space) {
-    // An update in place starts with such a copy.
-    if (source.strides == destination.strides)
-      writer.line("if (", writer.pointer(source), " == ", writer.pointer(destination), ") return;");
-    writer.load("x", as_integers(source), space);
-    writer.store("x", as_integers(destination), space);
-  });
+  const Space space = space_to_fill(destination);
+  KernelWriter writer = kernel();
+  writer.begin_map(space, source);
+  // An update in place starts with such a copy.
+  if (source.strides == destination.strides)
+    writer.line("if (", writer.pointer(source), " == ", writer.pointer(destination), ") return;");
+  writer.load("x", as_integers(source), space);
+  writer.store("x", as_integers(destination), space);
+  launch(writer, "copy");
 }
 
 void Planner::launch(const KernelWriter& kernel, const char* role, std::vector<int64_t> numbers) {
   if (kernel.blocks > INT32_MAX) fail(ErrorKind::Unsupported, "cuda: a tensor is too large for one launch");
+  if (kernel.shared_bytes > kMostSharedBytes)
+    fail(ErrorKind::Unsupported, "cuda: a ", role, " needs too much shared memory");
   KernelText text = kernel.text(numbers.size());
-  const auto [entry, added] = kernels_by_definition_.try_emplace(str(kernel.shared_bytes, text.definition("")), plan_.kernels.size());
+  const auto [entry, added] =
+      kernels_by_definition_.try_emplace(str(kernel.shared_bytes, text.definition("")), plan_.kernels.size());
   if (added) plan_.kernels.push_back({str(role, entry->second), std::move(text)});
   add(KernelCall{entry->second, kernel.blocks, kernel.operands(), std::move(numbers)}, role);
 }
@@ -310,8 +325,11 @@ std::string Planner::define_struct(const std::string& members) {
 void Planner::copy_to_update(ValueId source, const View& destination) {
   const View x = view(source);
   // A kernel reaches the caller's memory in another way than the arena, so a block cannot pass between them.
-  if (is_callers(x) == is_callers(destination)) schedule_.allow_in_place(destination, x);
+  const bool may_coincide = is_callers(x) == is_callers(destination);
+  if (may_coincide) schedule_.allow_in_place(destination, x);
   copy(x, destination);
+  if (may_coincide && x.strides == destination.strides && x.ref.offset == destination.ref.offset)
+    plan_.steps.back().needless_if_same = {x.ref.block, destination.ref.block};
 }
 
 void Planner::defer_or_compute(const Node& node) {
@@ -397,9 +415,9 @@ bool has_fused_form(const Graph& graph, const Node& node) {
   }
 }
 
-Plan make_plan(const Graph& graph, bool has_clusters) {
+Plan make_plan(const Graph& graph, const Target& target) {
   const Graph lowered = rewrite(graph, expand_integer_matmul);
-  return Planner(lowered, has_clusters).finish();
+  return Planner(lowered, target).finish();
 }
 
 }  // namespace mg::cuda

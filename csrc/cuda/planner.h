@@ -17,11 +17,11 @@ class Planner {
   // The arrays in which a kernel holds values.
   using Names = std::unordered_map<ValueId, std::string>;
 
-  Planner(const Graph& graph, bool has_clusters);
+  Planner(const Graph& graph, const Target& target);
   Plan finish() &&;
 
   const Graph& graph;
-  const bool has_clusters;
+  const Target target;
 
   // The value in memory, computing it now if it was deferred.
   View view(ValueId value) { return schedule_.locate(value); }
@@ -58,7 +58,12 @@ class Planner {
   static std::string unrounded(const std::string& name) { return name + "_exact"; }
   // The memory that mostly feeds the value, whose order a kernel should follow.
   std::optional<View> leading_view(ValueId value);
-  void write(ValueId value, const View& destination);
+  // Computes some values into memory, in one kernel.
+  struct Write {
+    ValueId value;
+    View destination;
+  };
+  void write(std::span<const Write> writes);
   void copy(const View& source, const View& destination);
 
   KernelWriter kernel() const { return KernelWriter(schedule_); }
@@ -89,8 +94,6 @@ class Planner {
   void defer_or_compute(const Node& node);
   std::string compute(KernelWriter& kernel, ValueId value, const Space& space, Names& names);
   void compute_gather(KernelWriter& kernel, const Node& node, const Space& space, const std::string& name);
-  void launch_map(const View& destination, const std::optional<View>& source, const char* role,
-                  const std::function<void(KernelWriter&, const Space&)>& body);
 
   Plan plan_;
   Schedule schedule_;

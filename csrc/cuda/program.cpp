@@ -34,12 +34,14 @@ std::string transform_of(const Weight& weight) {
 
 CudaProgram::CudaProgram(Context& context, const Graph& graph, WeightCache& weights, LoadedKernels& kernels,
                          std::shared_ptr<SharedMemory> memory)
-    : context_(context), plan_(make_plan(graph, uses_hopper_features(context.architecture))), memory_(std::move(memory)) {
+    : context_(context),
+      plan_(make_plan(graph, {context.multiprocessors, uses_hopper_features(context.architecture)})),
+      memory_(std::move(memory)) {
   const Context::Scope scope(context_);
   kernels_ = kernels.load(context_, plan_, [&] {
     for (const Weight& weight : plan_.weights) {
-      weights_.push_back(
-          weights.get<Buffer>(weight.parts[0], transform_of(weight), [&] { return upload(context_, weight); }));
+      weights_.push_back(weights.get<Buffer>(weight.parts[0], transform_of(weight),
+                                             [&] { return upload(context_, weight); }));
     }
   });
   table_ = context_.allocate(
@@ -48,7 +50,7 @@ CudaProgram::CudaProgram(Context& context, const Graph& graph, WeightCache& weig
 
 CudaProgram::~CudaProgram() {
   // If it never ran, its uploads may still be on their way into memory that is about to be reused.
-  if (!graph_) context_.destroy(driver().cuStreamSynchronize, context_.compute_stream);
+  if (!graphs_[0] && !graphs_[1]) context_.destroy(driver().cuStreamSynchronize, context_.compute_stream);
 }
 
 bool CudaProgram::can_read(size_t /*input*/, const TensorData& data) const {
@@ -67,12 +69,34 @@ void CudaProgram::reserve(BufferPtr& buffer, int64_t size) {
   buffer = context_.allocate(size);
 }
 
+size_t CudaProgram::slot_of(const Placement& place) const {
+  return (place.kind == Placement::Kind::Input ? 0 : plan_.memory.last_reads.size()) + place.position;
+}
+
 std::byte* CudaProgram::address_of(BlockId block) const {
   const Placement& place = plan_.memory.placements[block];
   if (place.kind == Placement::Kind::Constant) return weights_[place.position]->address();
   if (place.kind == Placement::Kind::Scratch) return memory_->arena->address() + place.position;
-  const size_t first = place.kind == Placement::Kind::Input ? 0 : plan_.memory.last_reads.size();
-  return table_->address() + (first + place.position) * sizeof(void*);
+  return table_->address() + slot_of(place) * sizeof(void*);
+}
+
+bool CudaProgram::updates_callers_in_place() const {
+  return std::all_of(plan_.steps.begin(), plan_.steps.end(), [&](const Step& step) {
+    if (!step.needless_if_same) return true;
+    const Placement& source = plan_.memory.placements[step.needless_if_same->first];
+    const Placement& destination = plan_.memory.placements[step.needless_if_same->second];
+    return !is_callers(source) || !is_callers(destination) ||
+           addresses_[slot_of(source)] == addresses_[slot_of(destination)];
+  });
+}
+
+// Even a copy that returns at once takes long to launch, if it is that of a large cache.
+bool CudaProgram::is_needless(const Step& step) const {
+  if (!step.needless_if_same) return false;
+  const auto [source, destination] = *step.needless_if_same;
+  const std::vector<Placement>& places = plan_.memory.placements;
+  return address_of(source) == address_of(destination) ||
+         (is_in_place_ && is_callers(places[source]) && is_callers(places[destination]));
 }
 
 void CudaProgram::enqueue_kernel(const KernelCall& call, Handle stream, bool starts_early) {
@@ -89,6 +113,7 @@ void CudaProgram::enqueue_kernel(const KernelCall& call, Handle stream, bool sta
 }
 
 bool CudaProgram::enqueue_step(const Step& step, Choice choice, Handle stream, bool starts_early) {
+  if (is_needless(step)) return true;
   const LaunchSite site{context_, stream,
                         [&](const View& view) { return address_of(view.ref.block) + view.ref.offset; },
                         [&](int64_t size) {
@@ -129,7 +154,8 @@ void CudaProgram::run_timed(std::vector<ProfileEntry>& profile) {
   for (Owned& event : events) event = context_.timing_event();
   const Owned graph = context_.capture([&] {
     for (size_t i = 0; i < events.size(); ++i) {
-      check(driver().cuEventRecordWithFlags(events[i].get(), context_.capture_stream, kAsNode), "record an event");
+      check(driver().cuEventRecordWithFlags(events[i].get(), context_.capture_stream, kAsNode),
+            "record an event");
       if (i < choices_.size()) enqueue_step(plan_.steps[i], choices_[i], context_.capture_stream, false);
     }
   });
@@ -162,6 +188,7 @@ void CudaProgram::fill_table(std::span<const TensorData> inputs, std::span<const
                     context_.compute_stream);
   }
   addresses_ = std::move(addresses);
+  if (addresses_ != held) is_in_place_ = updates_callers_in_place();
 }
 
 void CudaProgram::enqueue(std::span<const TensorData> inputs, std::span<const TensorData> outputs,
@@ -171,16 +198,18 @@ void CudaProgram::enqueue(std::span<const TensorData> inputs, std::span<const Te
   reserve(memory_->workspace, workspace_size_);
   const bool is_first = choices_.empty();
   if (is_first) run_and_choose();
-  if (const std::pair memory(memory_->arena->id(), memory_->workspace->id()); !graph_ || captured_with_ != memory) {
-    graph_ = context_.capture([&] {
+  const std::pair memory(memory_->arena->id(), memory_->workspace->id());
+  if (std::exchange(captured_with_, memory) != memory) graphs_ = {};
+  Owned& graph = graphs_[is_in_place_];
+  if (!graph) {
+    graph = context_.capture([&] {
       for (size_t i = 0; i < choices_.size(); ++i)
         enqueue_step(plan_.steps[i], choices_[i], context_.capture_stream, true);
     });
-    captured_with_ = memory;
   }
   if (is_first) return;
   if (profile) return run_timed(*profile);
-  check(driver().cuGraphLaunch(graph_.get(), context_.compute_stream), "launch a graph");
+  check(driver().cuGraphLaunch(graph.get(), context_.compute_stream), "launch a graph");
 }
 
 }  // namespace mg::cuda

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <vector>
 
@@ -19,7 +20,7 @@ struct SharedMemory {
   BufferPtr workspace;
 };
 
-// One CUDA graph, captured on first use and again whenever the shared memory has moved.
+// A CUDA graph, captured on first use and again whenever the shared memory has moved.
 class CudaProgram final : public Program {
  public:
   CudaProgram(Context& context, const Graph& graph, WeightCache& weights, LoadedKernels& kernels,
@@ -38,7 +39,10 @@ class CudaProgram final : public Program {
 
  private:
   void reserve(BufferPtr& buffer, int64_t size);
+  size_t slot_of(const Placement& place) const;
   std::byte* address_of(BlockId block) const;
+  bool updates_callers_in_place() const;
+  bool is_needless(const Step& step) const;
   void fill_table(std::span<const TensorData> inputs, std::span<const TensorData> outputs);
   void enqueue_kernel(const KernelCall& call, Handle stream, bool starts_early);
   bool enqueue_step(const Step& step, Choice choice, Handle stream, bool starts_early);
@@ -55,7 +59,8 @@ class CudaProgram final : public Program {
   ConvolutionPlans convolutions_;
   std::vector<Choice> choices_;  // by step, once the first run has made them
   int64_t workspace_size_ = 0;
-  Owned graph_;
+  bool is_in_place_ = true;      // whether this run's updates find the caller's output in its input
+  std::array<Owned, 2> graphs_;  // by that
   std::pair<uint64_t, uint64_t> captured_with_{};
 };
 

@@ -2,7 +2,6 @@
 
 #include <chrono>
 #include <cmath>
-#include <cstdio>
 #include <cstdlib>
 #include <unordered_map>
 
@@ -113,14 +112,11 @@ std::optional<Choice> Tuner::fastest(const Step& step, const Enqueue& enqueue) {
   const auto start = std::chrono::steady_clock::now();
   std::optional<Choice> best;
   double least = INFINITY;
-  std::string log;  // DEBUG
   for (int route = 0; route < std::ssize(step.routes) && least > kShortEnough; ++route) {
     const int algorithms = calls_library(step.routes[route]) ? kMostAlgorithms : 1;
-    log += " |";  // DEBUG
     for (Choice choice{route, 0}; choice.algorithm < algorithms && least > kShortEnough; ++choice.algorithm) {
       if (!enqueue(choice, context_.compute_stream)) break;
       const double seconds = seconds_for(choice, enqueue);
-      log += str(' ', algorithms > 1 ? "L" : "", int(seconds * 1e6));  // DEBUG
       if (seconds < least * kMargin) {
         least = seconds;
         best = choice;
@@ -128,9 +124,7 @@ std::optional<Choice> Tuner::fastest(const Step& step, const Enqueue& enqueue) {
       if (seconds > least * kHopeless) break;
     }
   }
-  const double spent = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  seconds_left_ -= spent;
-  if (std::getenv("TUNE_LOG")) { std::string what; for (auto& l : step.routes.back()) { if (auto* m = std::get_if<MatmulCall>(&l)) what = str("mm", m->a.shape, m->b.shape[2]); if (auto* c = std::get_if<ConvolutionCall>(&l)) what = str("cv", c->x.shape, c->weight.shape, c->strides[1]); } std::printf("  T %s%s (%d ms)\n", what.c_str(), log.c_str(), int(spent * 1e3)); std::fflush(stdout); }  // DEBUG
+  seconds_left_ -= std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   return best;
 }
 

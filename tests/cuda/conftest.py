@@ -6,9 +6,9 @@ import mpsgraph as mg
 
 collect_ignore = []
 if sys.platform != "linux":
-    collect_ignore += ["test_generated_kernels.py", "test_pretend_driver.py"]
+    collect_ignore += ["test_generated_kernels.py", "test_pretend_driver.py", "test_other_gpus.py"]
 if "cuda" not in [device.name for device in mg.devices()]:
-    collect_ignore += ["test_cuda_device.py", "test_cuda_products.py"]
+    collect_ignore += ["test_cuda_device.py", "test_cuda_products.py", "test_cuda_random_sizes.py"]
 
 
 @pytest.fixture(params=["untuned", "portable", "tuned"])

@@ -15,7 +15,8 @@ pytestmark = pytest.mark.gpu
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 @pytest.mark.parametrize(
-    ("queries", "keys", "features"), [(1, 200, 64), (70, 70, 32), (128, 65, 128), (5, 3, 16), (65, 130, 40), (9, 70, 256)]
+    ("queries", "keys", "features"),
+    [(1, 200, 64), (70, 70, 32), (128, 65, 128), (5, 3, 16), (65, 130, 40), (9, 70, 256)],
 )
 @pytest.mark.parametrize("masking", ["none", "causal", "added", "whole row"])
 def test_attention(dtype, queries, keys, features, masking):
@@ -35,7 +36,9 @@ def test_attention_over_many_rows(features):
     q, k = normal(8, 14, 300, features, dtype=torch.float16), normal(8, 7, 300, features, dtype=torch.float16)
     options = {"is_causal": features != 80, "enable_gqa": True}
     got = run(lambda *t: mg.nn.scaled_dot_product_attention(*t, **options), q, k, k.flip(2))
-    assert_close(got, F.scaled_dot_product_attention(q.float(), k.float(), k.flip(2).float(), **options).double())
+    assert_close(
+        got, F.scaled_dot_product_attention(q.float(), k.float(), k.flip(2).float(), **options).double()
+    )
 
 
 @pytest.mark.parametrize("heads", [2, 48])
@@ -82,7 +85,9 @@ def test_nan_passes_through_a_product_and_its_relu(dtype, window):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
-@pytest.mark.parametrize(("shape", "groups"), [((2, 40, 13, 9), 5), ((1, 6, 200, 190), 2), ((3, 32, 700), 32)])
+@pytest.mark.parametrize(
+    ("shape", "groups"), [((2, 40, 13, 9), 5), ((1, 6, 200, 190), 2), ((3, 32, 700), 32)]
+)
 def test_group_norm_of_a_channels_last_image(shape, groups, dtype):
     x, weight = normal(*shape, dtype=dtype) + 9, normal(shape[1], dtype=dtype)
     x[0, : shape[1] // groups] = 3.3
@@ -91,7 +96,10 @@ def test_group_norm_of_a_channels_last_image(shape, groups, dtype):
         return nn.silu(nn.group_norm(x, groups, weight, weight))
 
     expected = layers(F, x.double(), weight.double())
-    assert_close(run(lambda x, w: layers(mg.nn, mg.moveaxis(x, -1, 1), w), x.movedim(1, -1).contiguous(), weight), expected)
+    assert_close(
+        run(lambda x, w: layers(mg.nn, mg.moveaxis(x, -1, 1), w), x.movedim(1, -1).contiguous(), weight),
+        expected,
+    )
     assert_close(run(lambda x, w: layers(mg.nn, x, w), x, weight), expected)
 
 
@@ -105,12 +113,29 @@ def test_recurrent_layers(kind, batch, hidden):
     def both_ways(x, lengths):
         layer = getattr(mg.nn, kind.lower())
         runs = [layer(x, *module.all_weights[way], reverse=bool(way), lengths=lengths) for way in (0, 1)]
-        return mg.concat([mg.concat([y, last[-1][None] if kind == "LSTM" else last[None]]) for y, last in runs], axis=2)
+        return mg.concat(
+            [mg.concat([y, last[-1][None] if kind == "LSTM" else last[None]]) for y, last in runs], axis=2
+        )
 
     got = run(both_ways, x, lengths)
-    y, last = module.double()(torch.nn.utils.rnn.pack_padded_sequence(x.double(), lengths, enforce_sorted=False))
+    y, last = module.double()(
+        torch.nn.utils.rnn.pack_padded_sequence(x.double(), lengths, enforce_sorted=False)
+    )
     last = torch.cat(list(last[-1] if kind == "LSTM" else last), 1)
     assert_close(got, torch.cat([torch.nn.utils.rnn.pad_packed_sequence(y)[0], last[None]]))
+
+
+def test_updates_in_place_and_into_new_memory_take_turns():
+    g = mg.Graph()
+    cache, place = g.placeholder((6, 4), mg.float32, "cache"), g.placeholder((1, 1), mg.int64, "place")
+    exe = g.compile({"cache": mg.scatter_nd(cache, place, cache[:1] + 1)}, device="cuda")
+    given = normal(6, 4).cuda()
+    for row, in_place in enumerate([True, False, True, True, False], 1):
+        before = given.clone()
+        expected = before.index_put((torch.tensor([row]),), before[:1] + 1)
+        result = exe.run({"cache": given, "place": np.array([[row]])}, {"cache": given} if in_place else None)
+        assert torch.equal(torch.from_dlpack(result["cache"]), expected)
+        assert torch.equal(given, expected if in_place else before)
 
 
 def test_sibling_projections():

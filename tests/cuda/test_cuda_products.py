@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F
-from cuda_helpers import assert_close, compiled, normal, run
+from cuda_helpers import assert_close, check, check_packed, compiled, normal, run
 
 import mpsgraph as mg
 from ops.packed_formats import CASES, sample
@@ -13,17 +12,17 @@ pytestmark = pytest.mark.gpu
 HALF, BRAIN, SINGLE = torch.float16, torch.bfloat16, torch.float32
 
 
-def check(layers, x, *weights):
-    """`layers(nn, x, *weights)` is written for both `mg.nn` and PyTorch."""
-    got = run(lambda x: layers(mg.nn, x, *map(x.graph.constant, weights)), x)
-    assert_close(got, layers(F, x.double(), *(w.double() for w in weights)))
-
-
 @pytest.mark.usefixtures("route")
 @pytest.mark.parametrize("across", [False, True])
 @pytest.mark.parametrize(
     ("rows", "depth", "columns", "dtype"),
-    [(5, 24, 8, HALF), (70, 200, 77, BRAIN), (4100, 328, 520, HALF), (9000, 64, 200, BRAIN), (33, 4104, 96, HALF)],
+    [
+        (5, 24, 8, HALF),
+        (70, 200, 77, BRAIN),
+        (4100, 328, 520, HALF),
+        (9000, 64, 200, BRAIN),
+        (33, 4104, 96, HALF),
+    ],
 )
 def test_linear_with_an_activation_and_a_residual(rows, depth, columns, dtype, across):
     weight = normal(*(depth, columns)[:: 1 if across else -1], dtype=dtype) / depth**0.5
@@ -144,20 +143,6 @@ def test_pooling_a_channels_last_image(shape):
     assert torch.equal(run(lambda x: permuted(x, 0, 3, 1, 2), x), permuted(x, 0, 3, 1, 2))
 
 
-def check_packed(format, rows, depth, columns, dtype, parts=()):
-    data, values = sample(format, (columns, depth))
-    if parts:
-        scales, zero_points, biases = (np.repeat(p, depth // p.shape[1], 1) if np.ndim(p) else p for p in parts)
-        values = (values - zero_points) * scales + biases
-    x, bias = normal(rows, depth, dtype=dtype) / depth, normal(columns, dtype=dtype) / 8
-
-    def layer(x):
-        weight = mg.nn.dequantize(x.graph.constant(data), *parts, format=format, dtype=x.dtype)
-        return mg.abs(mg.nn.linear(x, weight, bias))
-
-    assert_close(run(layer, x), F.linear(x.double(), torch.from_numpy(values).double(), bias.double()).abs())
-
-
 @pytest.mark.parametrize(("rows", "dtype"), [(1, SINGLE), (19, HALF), (40, BRAIN)])
 @pytest.mark.parametrize("format", CASES)
 def test_each_packed_format(format, rows, dtype):
@@ -169,6 +154,8 @@ def test_each_packed_format(format, rows, dtype):
     ("rows", "depth", "columns", "block", "zeros"),
     [
         (1, 9248, 1027, 32, "uint8"),
+        (1, 16416, 700, 32, "uint8"),
+        (1, 64, 150001, 32, "uint8"),
         (3, 96, 9, 16, "float16"),
         (8, 2080, 68, 8, "uint8"),
         (30, 160, 4100, 32, "uint8"),
@@ -180,6 +167,21 @@ def test_packed_weights_with_parameters(rows, depth, columns, block, zeros):
     rng, shape = np.random.default_rng(0), (columns, depth // block)
     parts = rng.random(shape).astype("float16"), rng.integers(0, 16, shape).astype(zeros), 0.25 * (rows % 2)
     check_packed("u4", rows, depth, columns, HALF, parts)
+
+
+@pytest.mark.parametrize("scale", [1e-25, 1, 1e25])
+def test_one_row_keeps_the_precision_of_float32(scale):
+    data, values = sample("u4", (40, 256))
+    x = normal(1, 256) * scale
+    x[0, 64:96] = 0
+
+    def layer(x):
+        return x @ mg.nn.dequantize(x.graph.constant(data), format="u4").mT
+
+    assert_close(run(layer, x), x.double() @ torch.from_numpy(values).double().T)
+    for spoiler in torch.inf, torch.nan:
+        x[0, 70] = spoiler
+        assert not run(layer, x).isfinite().any()
 
 
 def test_choices_are_timed_once_and_kept_on_disk(tmp_path, monkeypatch):

@@ -10,10 +10,11 @@ namespace {
 constexpr const char* kAttention =
 #include "cuda/steps/attention.cuh"
     ;
-// Two tiles of keys and two of values must fit beside the queries in the 99 KiB that every GPU allows a block.
+// Two tiles of keys and two of values must fit beside the queries in the 99 KiB that every GPU allows a
+// block.
 constexpr int64_t kMostTileBytes = 17408;
-// With so many blocks of 128 rows, the GPU is full. Each key is then fetched half as often as with 64.
-constexpr int64_t kBlocksToFill = 256;
+// A block's queries. Taller blocks fetch each key less often, but are slower.
+constexpr int64_t kRows = 64;
 // With few rows, as in decoding, the keys are split until there are about this many blocks.
 constexpr int64_t kWantedBlocks = 512;
 constexpr int64_t kFewestPartKeys = 128;
@@ -31,7 +32,8 @@ View with_aligned_rows(Planner& planner, const View& view) {
 }
 
 bool lies_in_pairs(const View& mask) {
-  bool in_pairs = mask.stride(3) == 1 && mask.shape[3] % 2 == 0 && mask.ref.offset / itemsize(mask.dtype) % 2 == 0;
+  bool in_pairs =
+      mask.stride(3) == 1 && mask.shape[3] % 2 == 0 && mask.ref.offset / itemsize(mask.dtype) % 2 == 0;
   for (size_t axis = 0; axis < 3; ++axis) in_pairs &= mask.shape[axis] == 1 || mask.stride(axis) % 2 == 0;
   return in_pairs && mask.dtype != DType::Float64;
 }
@@ -100,8 +102,8 @@ bool has_attention_kernel(const Graph& graph, const Node& node) {
     // Plain attention in float32 is faster through cuBLASLt.
     if (itemsize(graph.dtype(node.operands[i])) > (is_cached ? 4 : 2)) return false;
   }
-  return shape.back() % 8 == 0 && shape.back() <= 256 &&
-         graph.shape(node.result()) == shape && capacity_of(graph, node) <= INT32_MAX / 2;
+  return shape.back() % 8 == 0 && shape.back() <= 256 && graph.shape(node.result()) == shape &&
+         capacity_of(graph, node) <= INT32_MAX / 2;
 }
 
 void plan_attention(Planner& planner, const Node& node) {
@@ -121,21 +123,17 @@ void plan_attention(Planner& planner, const Node& node) {
   const int64_t keys = capacity_of(planner.graph, node);
   const int64_t group = heads / key_heads;
   const DType tile = tile_dtype(query.dtype, key.dtype, value.dtype);
-  const bool is_tall = is_half(tile) && features <= 128 && queries * group > 64 &&
-                       query.shape[0] * heads * queries >= kBlocksToFill * 128;
-  int64_t rows = is_tall ? 128 : 64;
-  if (const char* forced = std::getenv("ATTN_ROWS")) rows = std::atoi(forced);  // DEBUG
-  const int64_t tiles = (queries * group + rows - 1) / rows;
+  const int64_t tiles = divide_up(queries * group, kRows);
   const int64_t blocks = query.shape[0] * key_heads * tiles;
   const int64_t parts =
       tiles > 1 || !repair.empty()
           ? 1
           : std::clamp<int64_t>(std::min(kWantedBlocks / blocks, keys / kFewestPartKeys), 1, kMostParts);
-  const int64_t row_bytes = is_half(tile) ? (features + kPanelWidth - 1) / kPanelWidth * kPanelRowBytes : (features + 4) * 4;
-  const int64_t query_bytes = is_half(tile) ? rows * row_bytes : 0;
+  const int64_t row_bytes =
+      is_half(tile) ? divide_up(features, kPanelWidth) * kPanelRowBytes : (features + 4) * 4;
+  const int64_t query_bytes = is_half(tile) ? kRows * row_bytes : 0;
   int64_t tile_keys = is_half(tile) ? 64 : 32;
   while (tile_keys * row_bytes > kMostTileBytes) tile_keys /= 2;
-  if (const char* forced = std::getenv("ATTN_KEYS")) tile_keys = std::atoi(forced);  // DEBUG
   const double scale = node.attrs.real(Attr::Scale);
   const double softcap = is_cached ? node.attrs.real(Attr::Softcap) : 0;
 
@@ -144,12 +142,14 @@ void plan_attention(Planner& planner, const Node& node) {
   parameters.constant("int", "kFeatures", features);
   parameters.constant("int", "kGroup", group);
   parameters.constant("int", "kTileKeys", tile_keys);
-  parameters.constant("int", "kRows", rows);
+  parameters.constant("int", "kRows", kRows);
   parameters.constant("int", "kDepth", is_half(tile) ? (features + 15) / 16 * 16 : features);
   parameters.constant("int", "kQueryBytes", query_bytes);
   parameters.constant("int", "kTileBytes", tile_keys * row_bytes);
   parameters.constant("bool", "kPlain", mask == kNoValue && softcap == 0 && scale > 0x1p-20 && scale <= 1);
-  parameters.constant("bool", "kMaskInPairs", mask != kNoValue && lies_in_pairs(planner.view(mask)));
+  // A range of keys may start at an odd one.
+  parameters.constant("bool", "kMaskInPairs",
+                      !is_cached && mask != kNoValue && lies_in_pairs(planner.view(mask)));
   parameters.constant("bool", "kCached", is_cached);
   parameters.constant("bool", "kOnePage", keys == key.shape[2]);
   parameters.constant("bool", "kSplit", parts > 1);
@@ -189,16 +189,16 @@ void plan_attention(Planner& planner, const Node& node) {
   }
   planner.include(kAttention);
   KernelWriter kernel = planner.kernel();
-  kernel.threads = static_cast<int>(2 * rows);
+  kernel.threads = 2 * kRows;
   kernel.shared_bytes = static_cast<int>(query_bytes + 4 * tile_keys * row_bytes);
-  if (is_half(tile) && (features <= 64 || rows > 64) && tile_keys <= 64) kernel.resident = 512 / kernel.threads;
+  if (is_half(tile) && features <= 64) kernel.resident = 4;
   kernel.blocks = blocks * parts;
   kernel.line("const auto p = ", parameters.value(planner, kernel), ';');
-  kernel.line("const unsigned tiles = (p.queries * ", group, " + ", rows - 1, ") / ", rows, ';');
+  kernel.line("const unsigned tiles = (p.queries * ", group, " + ", kRows - 1, ") / ", kRows, ';');
   kernel.line("const unsigned parts = p.parts, block = blockIdx.x / parts;");
   // Later queries tend to see more keys, so they start first.
-  kernel.line("attend(p, block / tiles / ", key_heads, ", block / tiles % ", key_heads, ", (tiles - 1 - block % tiles) * ",
-              rows, ", blockIdx.x % parts);");
+  kernel.line("attend(p, block / tiles / ", key_heads, ", block / tiles % ", key_heads,
+              ", (tiles - 1 - block % tiles) * ", kRows, ", blockIdx.x % parts);");
   planner.launch(kernel, "attention");
   if (parts == 1) return;
 

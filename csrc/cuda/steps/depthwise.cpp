@@ -24,9 +24,8 @@ Strip strip_for(const View& result, int64_t multiplier, int64_t taps, int64_t st
   const int64_t widest = Space::width_for(multiplier > 1 ? multiplier : result.shape[1], result.dtype);
   const bool is_small = result.count() / widest < 4 * kThreadsToFill;
   const bool is_long = taps > 3 && !is_small;
-  int64_t length = is_small ? 2 : !is_long ? 4 : extent % 7 == 0 && extent % 8 != 0 ? 7 : 8;
+  const int64_t length = is_small ? 2 : !is_long ? 4 : extent % 7 == 0 && extent % 8 != 0 ? 7 : 8;
   int64_t width = std::min<int64_t>(widest, taps > 3 || is_small || stride > 1 ? 4 : 8);
-  if (const char* forced = std::getenv("STRIP")) width = std::min<int64_t>(widest, forced[0] - '0'), length = forced[1] - '0';  // DEBUG
   while (width > 1 && width * span_of(length) > kMostHeld) width /= 2;
   // Taps that far apart share nothing.
   if (dilation > 1 || span_of(length) > kMostHeld) return {widest, 1, 0};
@@ -73,11 +72,14 @@ void plan_depthwise_convolution(Planner& planner, const Node& node) {
   if (bias) kernel.line("EACH(u, ", length, ") load(values[u], ", kernel.pointer(*bias), " + channel);");
 
   std::string inside = "true";
-  std::string row = str(kernel.pointer(x), " + sample * ", marked_offset(x.stride(0)), " + channel / ", multiplier);
+  std::string row =
+      str(kernel.pointer(x), " + sample * ", marked_offset(x.stride(0)), " + channel / ", multiplier);
   std::string tap = "0";
   for (size_t i = 0; i < last; ++i) {
-    kernel.line(all_taps <= kMostUnrolledTaps ? "_Pragma(\"unroll\")" : "_Pragma(\"unroll 1\")", " for (int k", i, " = 0; k", i, " < ", filter[2 + i], "; ++k", i, ") {");
-    kernel.line("const i64 at", i, " = i64(place", i, ") * ", strides[i], " + i64(k", i, ") * ", dilations[i], " - ", pads[i], ';');
+    kernel.line(all_taps <= kMostUnrolledTaps ? "_Pragma(\"unroll\")" : "_Pragma(\"unroll 1\")",
+                " for (int k", i, " = 0; k", i, " < ", filter[2 + i], "; ++k", i, ") {");
+    kernel.line("const i64 at", i, " = i64(place", i, ") * ", strides[i], " + i64(k", i, ") * ", dilations[i],
+                " - ", pads[i], ';');
     inside += str(" & (ui64(at", i, ") < ", marked_count(x.shape[2 + i]), ')');
     row += str(" + S(at", i, ") * ", marked_offset(x.stride(2 + i)));
     tap = str('(', tap, " + k", i, ") * ", filter[3 + i]);
@@ -85,24 +87,31 @@ void plan_depthwise_convolution(Planner& planner, const Node& node) {
   const int64_t inputs = multiplier > 1 ? 1 : width;
   const std::string lane = multiplier > 1 ? "[0]" : "[v]";
   const auto fits_narrow = [](int64_t number) { return number < (1 << 20); };
-  const bool is_near = fits_narrow(pads[last]) && fits_narrow(strides[last]) && fits_narrow(taps * dilations[last]) && fits_narrow(pads.back());
+  const bool is_near = fits_narrow(pads[last]) && fits_narrow(strides[last]) &&
+                       fits_narrow(taps * dilations[last]) && fits_narrow(pads.back());
   kernel.line("const auto* const row = ", row, ';');
   kernel.line("const auto read = [&](", type, " (&to)[", inputs, "], ", is_near ? "S" : "i64", " step) {");
-  kernel.line("const auto at = decltype(step)(place", last, ") * ", strides[last], " - ", pads[last], " + step;");
-  kernel.line("load_or_zero(to, row + S(at) * ", x.shape[1], ", ", inside, " & (at >= 0) & (at < ", marked_offset(x.shape.back()), ")); };");
+  kernel.line("const auto at = decltype(step)(place", last, ") * ", strides[last], " - ", pads[last],
+              " + step;");
+  kernel.line("load_or_zero(to, row + S(at) * ", x.shape[1], ", ", inside, " & (at >= 0) & (at < ",
+              marked_offset(x.shape.back()), ")); };");
   kernel.line(type, " w[", width, "], x[", std::max<int64_t>(span, 1), "][", inputs, "];");
-  const std::string read_weight = str("load(w, ", kernel.pointer(weight), " + (", tap, " + k) * ", channels, " + channel);");
+  const std::string read_weight =
+      str("load(w, ", kernel.pointer(weight), " + (", tap, " + k) * ", channels, " + channel);");
   if (span > 0) {
     kernel.line("EACH(p, ", span, ") read(x[p], p);");
     kernel.line("EACH(k, ", taps, ") { ", read_weight);
-    kernel.line("EACH(u, ", length, ") EACH(v, ", width, ") values[u][v] += x[u * ", strides[last], " + k]", lane, " * w[v]; }");
+    kernel.line("EACH(u, ", length, ") EACH(v, ", width, ") values[u][v] += x[u * ", strides[last], " + k]",
+                lane, " * w[v]; }");
   } else {
-    kernel.line("_Pragma(\"unroll 4\") for (S k = 0; k < ", taps, "; ++k) { ", read_weight, " read(x[0], i64(k) * ", dilations[last], ");");
+    kernel.line("_Pragma(\"unroll 4\") for (S k = 0; k < ", taps, "; ++k) { ", read_weight,
+                " read(x[0], i64(k) * ", dilations[last], ");");
     kernel.line("EACH(v, ", width, ") values[0][v] += x[0]", lane, " * w[v]; }");
   }
   kernel.line(std::string(last, '}'));
   kernel.line("S places[", length, "];");
-  kernel.line("EACH(u, ", length, ") places[u] = place", last, " + u < ", marked_offset(result.shape.back()), " ? ", place, " + u * ", channels, " : -1;");
+  kernel.line("EACH(u, ", length, ") places[u] = place", last, " + u < ", marked_offset(result.shape.back()),
+              " ? ", place, " + u * ", channels, " : -1;");
   followers.write(kernel, static_cast<int>(length), width);
   planner.launch(kernel, "depthwise_convolution");
 }

@@ -19,7 +19,8 @@ bool computes_operand(const Node& node) {
 
 }  // namespace
 
-Followers::Followers(Planner& planner, const Node& node, const Ints& order) : planner_(planner), order_(order) {
+Followers::Followers(Planner& planner, const Node& node, const Ints& order)
+    : planner_(planner), order_(order) {
   const Graph& graph = planner.graph;
   members_.push_back({&node, View::dense({}, graph.dtype(node.result()), graph.shape(node.result()), order)});
   gather();
@@ -106,8 +107,10 @@ bool Followers::is_better_left(const Member& member) const {
   const Node* user = planner_.only_user(node.result());
   if (!user) return false;
   // A reshape may be the start of a group norm.
-  if (itemsize(member.layout.dtype) > itemsize(layout().dtype)) return computes_operand(*user) || user->op == Op::Reshape;
-  return computes_operand(*user) && std::all_of(node.operands.begin(), node.operands.end(),
+  if (itemsize(member.layout.dtype) > itemsize(layout().dtype))
+    return computes_operand(*user) || user->op == Op::Reshape;
+  return computes_operand(*user) &&
+         std::all_of(node.operands.begin(), node.operands.end(),
                      [&](ValueId operand) { return !find(operand) || is_needed(operand); });
 }
 
@@ -160,8 +163,10 @@ void Followers::write(KernelWriter& kernel, int batch, int64_t width, bool are_r
   }
   kernel.line("EACH(u, ", batch, ") {");
   kernel.line("const U i = places[u] < 0 ? 0 : places[u];");
-  const std::string head = are_rounded ? "values[u][v]" : str("up(down<", stored_type(layout().dtype), ">(values[u][v]))");
-  kernel.line(computed_type(layout().dtype), " head[", width, "]; EACH(v, ", width, ") head[v] = ", head, ';');
+  const std::string head =
+      are_rounded ? "values[u][v]" : str("up(down<", stored_type(layout().dtype), ">(values[u][v]))");
+  kernel.line(computed_type(layout().dtype), " head[", width, "]; EACH(v, ", width, ") head[v] = ", head,
+              ';');
   Planner::Names names{{members_[0].node->result(), "head"}};
   for (size_t i = 0; i < members_.size(); ++i) {
     const Node& node = *members_[i].node;
@@ -173,7 +178,8 @@ void Followers::write(KernelWriter& kernel, int batch, int64_t width, bool are_r
       names[node.result()] = planner_.apply(kernel, node, space_of(members_[i]), own);
     }
     if (!members_[i].is_stored) continue;
-    kernel.line("EACH(v, ", width, ") kept", i, "[u][v] = ", i == 0 ? "values[u]" : Planner::unrounded(names[node.result()]), "[v];");
+    kernel.line("EACH(v, ", width, ") kept", i,
+                "[u][v] = ", i == 0 ? "values[u]" : Planner::unrounded(names[node.result()]), "[v];");
   }
   kernel.line('}');
   kernel.line("EACH(u, ", batch, ") if (places[u] >= 0) {");

@@ -22,8 +22,9 @@ View sum_stretches(Planner& planner, ValueId x, const Space& space, int64_t grou
   const int64_t pixels = space.count() / space.shape[0] / channels;
   const int64_t lanes = channels / space.width;
   const int64_t shares = std::max<int64_t>(kThreads / lanes, 1);
-  const int64_t steps = std::clamp(space.shape[0] * pixels / shares / kBlocksToFill, kFewestSteps, kMostSteps);
-  const int64_t stretches = (pixels + shares * steps - 1) / (shares * steps);
+  const int64_t steps =
+      std::clamp(space.shape[0] * pixels / shares / kBlocksToFill, kFewestSteps, kMostSteps);
+  const int64_t stretches = divide_up(pixels, shares * steps);
   const View sums = planner.scratch(DType::Float64, {space.shape[0], stretches, groups, 2}, row_major(4));
   // A few float16 numbers, or their squares, lose nothing that matters in float32. Others might overflow.
   const Node* cast = graph.producer(x, Op::Cast);
@@ -32,21 +33,26 @@ View sum_stretches(Planner& planner, ValueId x, const Space& space, int64_t grou
   KernelWriter kernel = planner.kernel();
   kernel.threads = static_cast<int>(lanes * shares);
   kernel.blocks = space.shape[0] * stretches;
-  kernel.line("const U pixels = ", marked_count(pixels), ", stretches = ", marked_count(stretches), ", length = ", marked_count(shares * steps), ';');
+  kernel.line("const U pixels = ", marked_count(pixels), ", stretches = ", marked_count(stretches),
+              ", length = ", marked_count(shares * steps), ';');
   kernel.line("const U sample = blockIdx.x / stretches, start = blockIdx.x % stretches * length;");
-  kernel.line("const U share = threadIdx.x / ", lanes, ", channel = threadIdx.x % ", lanes, " * ", space.width, ';');
+  kernel.line("const U share = threadIdx.x / ", lanes, ", channel = threadIdx.x % ", lanes, " * ",
+              space.width, ';');
   kernel.line(type, " own[2][", space.width, "] = {};");
-  kernel.line("_Pragma(\"unroll 4\") for (U pixel = start + share; pixel < min(start + length, pixels); pixel += ", shares, ") {");
+  kernel.line(
+      "_Pragma(\"unroll 4\") for (U pixel = start + share; pixel < min(start + length, pixels); pixel += ",
+      shares, ") {");
   kernel.line("const U i = (sample * pixels + pixel) * ", channels, " + channel;");
   const std::string item = planner.compute(kernel, x, space) + "[v]";
-  kernel.line("EACH(v, ", space.width, ") own[0][v] += ", item, ", own[1][v] += ", type, '(', item, ") * ", item, "; }");
+  kernel.line("EACH(v, ", space.width, ") own[0][v] += ", item, ", own[1][v] += ", type, '(', item, ") * ",
+              item, "; }");
   kernel.line("__shared__ ", type, " all[2][", shares, "][", channels, "];");
   kernel.line("EACH(power, 2) EACH(v, ", space.width, ") all[power][share][channel + v] = own[power][v];");
   kernel.line("__syncthreads();");
   kernel.line("for (U task = threadIdx.x; task < ", 2 * groups, "; task += ", kernel.threads, ") {");
   kernel.line("f64 total = 0;");
-  kernel.line("for (U s = 0; s < ", shares, "; ++s) for (U c = 0; c < ", channels / groups, "; ++c) total += all[task % 2][s][task / 2 * ",
-              channels / groups, " + c];");
+  kernel.line("for (U s = 0; s < ", shares, "; ++s) for (U c = 0; c < ", channels / groups,
+              "; ++c) total += all[task % 2][s][task / 2 * ", channels / groups, " + c];");
   kernel.line(kernel.pointer(sums), "[U(blockIdx.x) * ", 2 * groups, " + task] = total; }");
   planner.launch(kernel, "group_sums");
   return sums;
@@ -60,12 +66,18 @@ View moments_of(Planner& planner, const View& sums, int64_t channels, int64_t le
   KernelWriter kernel = planner.kernel();
   kernel.begin_rows(sums.shape[0] * groups, 32);
   kernel.line("f64 means[2] = {};");
-  kernel.line("_Pragma(\"unroll 4\") for (U s = lane; s < ", stretches, "; s += 32) EACH(power, 2) means[power] += ", kernel.pointer(sums),
-              "[((row / ", groups, " * ", stretches, " + s) * ", groups, " + row % ", groups, ") * 2 + power];");
-  kernel.line("EACH(power, 2) means[power] = across_group<32>(means[power], [](f64 a, f64 b) { return a + b; }) / ", marked_count(length), ';');
-  kernel.line("const f32 factor = rsqrt(op_maximum(means[1] - means[0] * means[0], 0.) + ", literal(DType::Float64, epsilon), ");");
-  kernel.line("for (U c = row * ", channels / groups, " + lane; c < (row + 1) * ", channels / groups, "; c += 32) ");
-  kernel.line(kernel.pointer(moments), "[c] = means[0], ", kernel.pointer(moments), "[c + ", marked_count(moments.stride(0)), "] = factor;");
+  kernel.line("_Pragma(\"unroll 4\") for (U s = lane; s < ", stretches,
+              "; s += 32) EACH(power, 2) means[power] += ", kernel.pointer(sums), "[((row / ", groups, " * ",
+              stretches, " + s) * ", groups, " + row % ", groups, ") * 2 + power];");
+  kernel.line(
+      "EACH(power, 2) means[power] = across_group<32>(means[power], [](f64 a, f64 b) { return a + b; }) / ",
+      marked_count(length), ';');
+  kernel.line("const f32 factor = rsqrt(op_maximum(means[1] - means[0] * means[0], 0.) + ",
+              literal(DType::Float64, epsilon), ");");
+  kernel.line("for (U c = row * ", channels / groups, " + lane; c < (row + 1) * ", channels / groups,
+              "; c += 32) ");
+  kernel.line(kernel.pointer(moments), "[c] = means[0], ", kernel.pointer(moments), "[c + ",
+              marked_count(moments.stride(0)), "] = factor;");
   planner.launch(kernel, "group_moments");
   return moments;
 }

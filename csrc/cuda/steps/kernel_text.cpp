@@ -41,7 +41,10 @@ KernelText::KernelText(ThreadBlock block, std::string parameters, const std::str
   });
 }
 
-std::string KernelText::key() const { return str(block_.threads, ' ', block_.shared_bytes, ' ', block_.resident, ' ', block_.cluster, ' ', parameters_, '\n', body_); }
+std::string KernelText::key() const {
+  return str(block_.threads, ' ', block_.shared_bytes, ' ', block_.resident, ' ', block_.cluster, ' ',
+             parameters_, '\n', body_);
+}
 
 std::string KernelText::definition(const std::string& name, const std::vector<bool>& varies) const {
   std::string parameters = parameters_;
@@ -54,7 +57,9 @@ std::string KernelText::definition(const std::string& name, const std::vector<bo
     parameters += str(", i64 size", index);
     return str(label, "(size", index, ')');
   });
-  return str("extern \"C\" __global__ void __launch_bounds__(", block_.threads, block_.resident ? str(", ", block_.resident) : "", ") ", block_.cluster ? str("__cluster_dims__(", block_.cluster, ") ") : "", name, '(', parameters,
+  return str("extern \"C\" __global__ void __launch_bounds__(", block_.threads,
+             block_.resident ? str(", ", block_.resident) : "", ") ",
+             block_.cluster ? str("__cluster_dims__(", block_.cluster, ") ") : "", name, '(', parameters,
              ") {\n", body, "}\n");
 }
 

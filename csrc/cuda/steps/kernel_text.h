@@ -16,6 +16,9 @@ std::string marked_bytes(int64_t value);
 // shapes it becomes `bound`, so the code must be right for anything from `value` to that.
 std::string marked_capacity(int64_t value, int64_t bound);
 
+// What every GPU allows a block. Holding larger ones to it lets a test on any of them speak for all.
+inline constexpr int kMostSharedBytes = 98 << 10;
+
 struct ThreadBlock {
   int threads = 256;
   int shared_bytes = 0;  // of dynamic shared memory

@@ -143,10 +143,10 @@ void KernelWriter::store(const std::string& name, const View& view, const Space&
   }
 }
 
-void KernelWriter::begin_map(const Space& space, const std::optional<View>& source) {
+void KernelWriter::begin_map(const Space& space, const std::optional<View>& source, int64_t first_block) {
   const int64_t vectors = space.count() / space.width;
-  blocks = (vectors + threads - 1) / threads;
-  line("const U thread = U(blockIdx.x) * ", threads, " + threadIdx.x;");
+  blocks = first_block + divide_up(vectors, threads);
+  line("const U thread = (U(blockIdx.x) - ", marked_count(first_block), ") * ", threads, " + threadIdx.x;");
   line("if (thread >= ", marked_count(vectors), ") return;");
   int64_t period = 1;
   for (const Run& run : source ? runs_of(*source, space) : std::vector<Run>()) {
@@ -156,8 +156,8 @@ void KernelWriter::begin_map(const Space& space, const std::optional<View>& sour
       const std::string across = marked_count(period / space.width / together);
       const std::string along = marked_count(run.extent);
       line("const U bundle = thread / ", together, ", strip = bundle / ", along, ';');
-      line("const U i = (((strip / ", across, " * ", along, " + bundle % ", along, ") * ", across, " + strip % ",
-           across, ") * ", together, " + thread % ", together, ") * ", space.width, ';');
+      line("const U i = (((strip / ", across, " * ", along, " + bundle % ", along, ") * ", across,
+           " + strip % ", across, ") * ", together, " + thread % ", together, ") * ", space.width, ';');
       return;
     }
     period *= run.extent;
@@ -168,7 +168,7 @@ void KernelWriter::begin_map(const Space& space, const std::optional<View>& sour
 void KernelWriter::begin_rows(int64_t rows, int group) {
   threads = group > 32 ? group : 128;
   const int rows_per_block = threads / group;
-  blocks = (rows + rows_per_block - 1) / rows_per_block;
+  blocks = divide_up(rows, rows_per_block);
   line("const U row = U(blockIdx.x) * ", rows_per_block, " + threadIdx.x / ", group,
        ", lane = threadIdx.x % ", group, ';');
   line("if (row >= ", marked_count(rows), ") return;");
@@ -180,10 +180,12 @@ KernelText KernelWriter::text(size_t numbers) const {
   for (size_t i = 0; i < used_.size(); ++i) {
     const bool external = is_callers(schedule_.placement(used_[i]));
     parameters += str(i ? ", " : "", external ? "char* const* slot" : "char* p", i);
-    if (external) lookups += str("  char* const p", i, " = *slot", i, ";\n");
+    if (external) lookups += str("  char* const p", i, " = callers_memory(slot", i, ");\n");
   }
   for (size_t i = 0; i < numbers; ++i) parameters += str(", i64 n", i);
-  return {{threads, shared_bytes, resident, cluster}, parameters, std::string(body_).insert(awaits_at_.value_or(0), lookups)};
+  return {{threads, shared_bytes, resident, cluster},
+          parameters,
+          std::string(body_).insert(awaits_at_.value_or(0), lookups)};
 }
 
 }  // namespace mg::cuda

@@ -1,6 +1,8 @@
 // Writing the source of one kernel, with the sizes and strides in it marked for `KernelText`.
 #pragma once
 
+#include <algorithm>
+#include <bit>
 #include <string>
 #include <vector>
 
@@ -9,6 +11,13 @@
 #include "schedule/schedule.h"
 
 namespace mg::cuda {
+
+constexpr int64_t divide_up(int64_t count, int64_t size) { return (count + size - 1) / size; }
+// The powers of two on either side of a count, and at least 1.
+constexpr int64_t power_below(int64_t count) {
+  return static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(count, 1)));
+}
+constexpr int64_t power_above(int64_t count) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(count)); }
 
 // "f16", and the "f32" that it is computed in.
 std::string stored_type(DType dtype);
@@ -67,8 +76,8 @@ class KernelWriter {
   void await_inputs() { awaits_at_ = awaits_at_.value_or(body_.size()); }
 
   // Gives each thread one vector of the space, as `i`. If the data comes from a view whose innermost axis is
-  // another than the space's, neighbouring threads move along that axis too.
-  void begin_map(const Space& space, const std::optional<View>& source = {});
+  // another than the space's, neighbouring threads move along that axis too. Blocks before the first return.
+  void begin_map(const Space& space, const std::optional<View>& source = {}, int64_t first_block = 0);
   // Gives each group of threads one of `rows`, as `row`, and each thread its `lane` within the group.
   void begin_rows(int64_t rows, int group);
 

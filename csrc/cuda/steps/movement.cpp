@@ -1,6 +1,7 @@
 // The kernels that move or index data.
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "cuda/planner.h"
 
@@ -23,12 +24,16 @@ void concat(Planner& planner, const Node& node) {
   const bool follows = first && first->shape[axis] > 1;
   const View result = planner.place_result(
       node.result(), follows ? memory_order(*first) : row_major(planner.graph.rank(node.result())));
+  constexpr size_t kMostInOneKernel = 4;
+  std::vector<Planner::Write> writes;
   int64_t start = 0;
   for (const ValueId operand : node.operands) {
+    if (writes.size() == kMostInOneKernel) planner.write(std::exchange(writes, {}));
     const int64_t extent = planner.graph.shape(operand)[axis];
-    planner.write(operand, result.sliced(axis, start, extent));
+    writes.push_back({operand, result.sliced(axis, start, extent)});
     start += extent;
   }
+  planner.write(writes);
 }
 
 // Copies between a dense block and the part of `whole` that starts where `starts` says.

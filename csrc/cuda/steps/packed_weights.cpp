@@ -20,7 +20,8 @@ void expand(Planner& planner, const PackedDecoder& decoder, const View& matrix) 
   const Space space{matrix.shape, {0, 1}, decoder.width()};
   KernelWriter kernel = planner.kernel();
   kernel.begin_map(space);
-  kernel.line("const U row = i / ", marked_count(matrix.shape[1]), ", k = i % ", marked_count(matrix.shape[1]), ';');
+  kernel.line("const U row = i / ", marked_count(matrix.shape[1]), ", k = i % ",
+              marked_count(matrix.shape[1]), ';');
   if (decoder.width() == PackedDecoder::kWholePiece) {
     kernel.line(decoder.piece_type(), " piece;");
     decoder.read(kernel, "piece", "row", "k");
@@ -55,11 +56,12 @@ void plan_block_linear(Planner& planner, const Node& node) {
   const View x = *input.reshaped({rows, depth});
   const std::optional<View> bias = bias_of(planner, node);
   const Followers followers(planner, node, order);
-  if ((rows == 1 && !std::getenv("FRAG")) || !suits_tensor_cores(planner.graph, node))
+  if (rows == 1 || !suits_tensor_cores(planner.graph, node))
     return multiply_plain_rows(planner, {decoder, x, bias, followers});
   if (rows <= kMostFragmentRows) return multiply_fragment_rows(planner, {decoder, x, bias, followers});
 
-  const TiledProduct product{.x = x, .packed = &decoder, .columns = followers.layout().shape.back(), .bias = bias};
+  const TiledProduct product{
+      .x = x, .packed = &decoder, .columns = followers.layout().shape.back(), .bias = bias};
   Planner::Routes routes{[&] { multiply_in_tiles(planner, product, followers, "block_linear"); }};
   if (rows >= kFewestLibraryRows && why_no_cublas().empty()) {
     routes.emplace_back([&] {

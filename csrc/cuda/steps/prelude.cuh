@@ -23,6 +23,13 @@ inline void await_earlier_kernels() {
 #endif
 }
 
+// The compiler cannot see that an address from the table is not one of shared memory.
+inline char* callers_memory(char* const* slot) {
+  char* const address = *slot;
+  __builtin_assume(__isGlobal(address));
+  return address;
+}
+
 // Between how an element is stored and how it is computed with.
 template <class T> T up(T x) { return x; }
 inline bool up(i1 x) { return x.bits != 0; }

@@ -40,8 +40,8 @@ void multiply_rows(Planner& planner, const View& rows, const View& weight, const
   const int64_t inner = weight.shape[1];
   const Shape product{1, rows.count() / inner, weight.shape[0]};
   planner.add(MatmulCall{as_matrices(planner, rows, {1, product[1], inner}),
-                         as_matrices(planner, weight.transposed({1, 0}), {1, inner, product[2]}), *result.reshaped(product),
-                         std::move(epilogue)},
+                         as_matrices(planner, weight.transposed({1, 0}), {1, inner, product[2]}),
+                         *result.reshaped(product), std::move(epilogue)},
               "matmul");
 }
 
@@ -115,8 +115,8 @@ View arranged(Planner& planner, ValueId value, const Shape& shape, const Ints& a
   return planner.dense(split->transposed(axes), row_major(axes.size()));
 }
 
-void multiply_by_library(Planner& planner, const View& rows, const View& weight, const std::optional<View>& bias,
-                         const Followers& followers) {
+void multiply_by_library(Planner& planner, const View& rows, const View& weight,
+                         const std::optional<View>& bias, const Followers& followers) {
   const Ints& order = followers.order();
   if (followers.suit_library()) {
     Epilogue epilogue = followers.as_epilogue();
@@ -152,7 +152,8 @@ void plan_linear(Planner& planner, const Node& node) {
   const Shape matrix{x.count() / x.shape.back(), x.shape.back()};
   if (!x.reshaped(matrix)) x = planner.dense(x, order);
   const View weight = weight_of(planner, node);
-  const TiledProduct product{.x = *x.reshaped(matrix), .weight = weight, .columns = weight.shape[0], .bias = bias_of(planner, node)};
+  const TiledProduct product{
+      .x = *x.reshaped(matrix), .weight = weight, .columns = weight.shape[0], .bias = bias_of(planner, node)};
   const Followers followers(planner, node, order);
   // cuBLASLt is at least as fast, unless it needs another kernel to finish.
   Planner::Routes routes;

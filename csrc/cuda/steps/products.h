@@ -12,7 +12,7 @@ std::optional<View> bias_of(Planner& planner, const Node& node);
 View arranged(Planner& planner, ValueId value, const Shape& shape, const Ints& axes);
 
 // rows[..., K] times the transpose of weight[N, K], through cuBLASLt, and then the followers.
-void multiply_by_library(Planner& planner, const View& rows, const View& weight, const std::optional<View>& bias,
-                         const Followers& followers);
+void multiply_by_library(Planner& planner, const View& rows, const View& weight,
+                         const std::optional<View>& bias, const Followers& followers);
 
 }  // namespace mg::cuda

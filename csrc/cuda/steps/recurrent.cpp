@@ -29,7 +29,9 @@ class RecurrentPlanner {
     planner.include(kRecurrent);
   }
 
-  void plan() { planner_.has_clusters && hidden_ <= kMostClusterUnits ? run_in_clusters() : run_step_by_step(); }
+  void plan() {
+    planner_.target.has_clusters&& hidden_ <= kMostClusterUnits ? run_in_clusters() : run_step_by_step();
+  }
 
  private:
   View operand(const char* name) {
@@ -42,15 +44,17 @@ class RecurrentPlanner {
     const std::string& order = node_.attrs.text(Attr::Order);
     const std::string_view gates = order.size() == 4 ? "ifgo" : order.size() == 3 ? "rzn" : "h";
     std::string rows;
-    for (size_t gate = 0; gate < gates.size(); ++gate) rows += str("gate == ", gate, " ? ", order.find(gates[gate]), " : ");
+    for (size_t gate = 0; gate < gates.size(); ++gate)
+      rows += str("gate == ", gate, " ? ", order.find(gates[gate]), " : ");
     KernelWriter kernel = planner_.kernel();
     kernel.line("typedef ",
-                planner_.define_struct(str("static constexpr int kGates = ", gates.size(), ", kHidden = ", hidden_,
-                                           ", kIsRelu = ", node_.attrs.text(Attr::Mode) == "relu",
+                planner_.define_struct(str("static constexpr int kGates = ", gates.size(), ", kHidden = ",
+                                           hidden_, ", kIsRelu = ", node_.attrs.text(Attr::Mode) == "relu",
                                            "; static constexpr int row(int gate) { return ", rows, "0; }")),
                 " C;");
-    kernel.line("const Sequences<C, ", stored_type(x_.dtype), "> p{", kernel.pointer(x_), ", ", kernel.pointer(result_), ", ",
-                lengths_ ? kernel.pointer(*lengths_) : "nullptr", ", ", marked_offset(steps_), ", ", marked_offset(batch_), "};");
+    kernel.line("const Sequences<C, ", stored_type(x_.dtype), "> p{", kernel.pointer(x_), ", ",
+                kernel.pointer(result_), ", ", lengths_ ? kernel.pointer(*lengths_) : "nullptr", ", ",
+                marked_offset(steps_), ", ", marked_offset(batch_), "};");
     return kernel;
   }
 
@@ -58,13 +62,13 @@ class RecurrentPlanner {
     const int64_t blocks = (hidden_ + 31) / 32;
     const int64_t warps = (hidden_ + 15) / 16;
     const int64_t clusters = kResidentBlocks / blocks;
-    const int64_t together = std::min({(batch_ + clusters - 1) / clusters, warps, kMostTogether});
+    const int64_t together = std::min({divide_up(batch_, clusters), warps, kMostTogether});
     KernelWriter kernel = begin_kernel();
     kernel.threads = static_cast<int>(32 * warps);
     kernel.cluster = static_cast<int>(blocks);
-    kernel.blocks = (batch_ + together - 1) / together * blocks;
-    kernel.line("run_in_cluster<C, ", together, ", ", node_.attrs.flag(Attr::Reverse), ">(p, ", kernel.pointer(weight_), ", ",
-                kernel.pointer(bias_), ", ", kernel.pointer(initial_), ");");
+    kernel.blocks = divide_up(batch_, together) * blocks;
+    kernel.line("run_in_cluster<C, ", together, ", ", node_.attrs.flag(Attr::Reverse), ">(p, ",
+                kernel.pointer(weight_), ", ", kernel.pointer(bias_), ", ", kernel.pointer(initial_), ");");
     planner_.launch(kernel, "recurrent");
   }
 
@@ -73,20 +77,25 @@ class RecurrentPlanner {
     const View state = planner_.scratch(x_.dtype, initial_.shape, row_major(3));
     planner_.copy(initial_, state);
     const View recalled = planner_.scratch(x_.dtype, {1, batch_, weight_.shape[0]}, row_major(3));
-    const MatmulCall product{state.sliced(0, 0, 1), planner_.for_library(weight_, {0, 1}).transposed({1, 0}).with_unit_axis(0),
-                             recalled, {.bias = planner_.for_library(bias_, {0})}};
+    const MatmulCall product{state.sliced(0, 0, 1),
+                             planner_.for_library(weight_, {0, 1}).transposed({1, 0}).with_unit_axis(0),
+                             recalled,
+                             {.bias = planner_.for_library(bias_, {0})}};
     const Space units{{batch_, hidden_}, {0, 1}};
     KernelWriter kernel = begin_kernel();
     kernel.begin_map(units);
-    kernel.line("const S sequence = i / C::kHidden, unit = i % C::kHidden, last = ", marked_offset(state.count() - units.count()), ';');
+    kernel.line("const S sequence = i / C::kHidden, unit = i % C::kHidden, last = ",
+                marked_offset(state.count() - units.count()), ';');
     kernel.line("auto* const state = ", kernel.pointer(state), " + i;");
     kernel.line("f32 x[C::kGates], recalled[C::kGates], hidden = up(*state), memory = up(state[last]);");
     kernel.line("p.read(x, n0, sequence, unit);");
-    kernel.line("EACH(g, C::kGates) recalled[g] = up(", kernel.pointer(recalled), "[(sequence * C::kGates + C::row(g)) * C::kHidden + unit]);");
+    kernel.line("EACH(g, C::kGates) recalled[g] = up(", kernel.pointer(recalled),
+                "[(sequence * C::kGates + C::row(g)) * C::kHidden + unit]);");
     kernel.line("const bool is_active = n0 < p.length(sequence);");
     kernel.line("if (is_active) advance<C>(x, recalled, hidden, memory);");
     kernel.line("p.write(n0, sequence, unit, is_active ? hidden : 0);");
-    kernel.line("typedef ", stored_type(x_.dtype), " T; state[last] = down<T>(memory), *state = down<T>(hidden);");
+    kernel.line("typedef ", stored_type(x_.dtype),
+                " T; state[last] = down<T>(memory), *state = down<T>(hidden);");
     for (int64_t step = 0; step < steps_; ++step) {
       planner_.add(product, "matmul");
       planner_.launch(kernel, "recurrent", {node_.attrs.flag(Attr::Reverse) ? steps_ - 1 - step : step});

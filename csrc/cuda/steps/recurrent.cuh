@@ -1,21 +1,26 @@
 R"cuda(
-// A recurrent layer's operands. `C` has the constants: kGates, kHidden, kIsRelu, and `row(gate)`, the place of
-// each gate's rows. The gates are i, f, g and o for an LSTM, and r, z and n for a GRU.
-template <class C, class T> struct Sequences {
+// A recurrent layer's operands. `C` has the constants: kGates, kHidden, kIsRelu, and `row(gate)`, the place
+// of each gate's rows. The gates are i, f, g and o for an LSTM, and r, z and n for a GRU.
+template <class C, class T>
+struct Sequences {
   const T* input;  // [steps, batch, gates * hidden]
   T* result;       // [steps + states, batch, hidden]
   const i64* lengths;
   S steps, batch;
 
   void read(f32 (&x)[C::kGates], S time, S sequence, int unit) const {
-    EACH(g, C::kGates) x[g] = up(input[((time * batch + sequence) * C::kGates + C::row(g)) * C::kHidden + unit]);
+    EACH(g, C::kGates)
+      x[g] = up(input[((time * batch + sequence) * C::kGates + C::row(g)) * C::kHidden + unit]);
   }
-  void write(S row, S sequence, int unit, f32 value) const { result[(row * batch + sequence) * C::kHidden + unit] = down<T>(value); }
+  void write(S row, S sequence, int unit, f32 value) const {
+    result[(row * batch + sequence) * C::kHidden + unit] = down<T>(value);
+  }
   i64 length(S sequence) const { return lengths ? lengths[sequence] : steps; }
 };
 
 // One step of one unit, from the projected input and the state's product with the weight.
-template <class C> void advance(const f32 (&x)[C::kGates], const f32 (&recalled)[C::kGates], f32& hidden, f32& memory) {
+template <class C>
+void advance(const f32 (&x)[C::kGates], const f32 (&recalled)[C::kGates], f32& hidden, f32& memory) {
   const auto sum = [&](int gate) { return x[gate] + recalled[gate]; };
   const auto open = [&](int gate) { return half_sigmoid(sum(gate)); };
   if constexpr (C::kGates == 4) {
@@ -32,19 +37,23 @@ template <class C> void advance(const f32 (&x)[C::kGates], const f32 (&recalled)
 inline void arrive_in_cluster() { asm volatile("barrier.cluster.arrive.aligned;" ::: "memory"); }
 inline void await_cluster() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
 inline void store_in_block(int block, f32* place, f32 value) {
-  asm volatile("{ .reg .u32 remote; mapa.shared::cluster.u32 remote, %0, %1; st.shared::cluster.f32 [remote], %2; }"
-               :: "r"((ui32)__cvta_generic_to_shared(place)), "r"(block), "f"(value) : "memory");
+  asm volatile(
+      "{ .reg .u32 remote; mapa.shared::cluster.u32 remote, %0, %1; st.shared::cluster.f32 [remote], %2; }" ::
+          "r"((ui32)__cvta_generic_to_shared(place)),
+      "r"(block), "f"(value)
+      : "memory");
 }
 
-// All the steps of kTogether sequences, with the weight in the registers of one cluster. A block has 32 units, one
-// for each lane, and each warp sums over 16 features of the state. Then a warp finishes each sequence, and sends
-// its new state to the shared memory of every block.
+// All the steps of kTogether sequences, with the weight in the registers of one cluster. A block has 32
+// units, one for each lane, and each warp sums over 16 features of the state. Then a warp finishes each
+// sequence, and sends its new state to the shared memory of every block.
 template <class C, int kTogether, bool kReverse, class T>
 void run_in_cluster(const Sequences<C, T> p, const T* weight, const T* bias, const T* initial) {
   constexpr int G = C::kGates, H = C::kHidden, kBlocks = (H + 31) / 32, kWarps = (H + 15) / 16;
   __shared__ alignas(16) f32 states[2][kTogether][kBlocks * 32];
   __shared__ f32 partial[kTogether][G][kWarps][32];
-  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, own = blockIdx.x % kBlocks * 32 + lane, unit = min(own, H - 1);
+  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, own = blockIdx.x % kBlocks * 32 + lane,
+            unit = min(own, H - 1);
   const S first = blockIdx.x / kBlocks * kTogether, sequence = first + warp;
   const bool finishes = warp < kTogether && sequence < p.batch && own < H;
 
@@ -71,7 +80,8 @@ void run_in_cluster(const Sequences<C, T> p, const T* weight, const T* bias, con
     EACH(s, kTogether) {
       f32 state[16], sums[G] = {};
       load(state, &states[step % 2][s][warp * 16]);
-      EACH(k, 16) EACH(g, G) sums[g] += w[g][k] * state[k];
+      EACH(k, 16)
+        EACH(g, G) sums[g] += w[g][k] * state[k];
       EACH(g, G) partial[s][g][warp][lane] = sums[g];
     }
     __syncthreads();

@@ -1,6 +1,5 @@
 // Kernels in which a group of threads works along one row: reductions, scans, sorts and normalisations.
 #include <algorithm>
-#include <bit>
 #include <cmath>
 
 #include "cuda/steps/followers.h"
@@ -50,8 +49,8 @@ std::string combiner_of(Op op) {
   return str("[](auto a, auto b) { return ", name, "(a, b); }");
 }
 
-// For rows that lie side by side in memory, as a channels-last image's do when it is pooled. A block takes a few
-// vectors of neighbouring rows, and its other threads share out their length. So may several blocks.
+// For rows that lie side by side in memory, as a channels-last image's do when it is pooled. A block takes a
+// few vectors of neighbouring rows, and its other threads share out their length. So may several blocks.
 void reduce_columns(Planner& planner, const Node& node, int64_t inner) {
   constexpr int64_t kThreads = 256, kBlocksToFill = 256, kFewestSteps = 16;
   const ValueId x = node.operands[0];
@@ -62,11 +61,12 @@ void reduce_columns(Planner& planner, const Node& node, int64_t inner) {
   std::rotate(place, place + 1, order.end());
   const int64_t columns = rows.space.shape[inner];
   const int64_t width = rows.space.width = Space::width_for(columns, dtype);
-  const auto lanes = std::min<int64_t>(16, static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(columns / width))));
+  const auto lanes = std::min<int64_t>(16, power_above(columns / width));
   const int64_t shares = kThreads / lanes;
-  const int64_t strips = (columns / width + lanes - 1) / lanes;
+  const int64_t strips = divide_up(columns / width, lanes);
   const int64_t blocks = rows.count / columns * strips;
-  const int64_t parts = std::clamp<int64_t>(std::min(kBlocksToFill / blocks, rows.length / (shares * kFewestSteps)), 1, 64);
+  const int64_t parts =
+      std::clamp<int64_t>(std::min(kBlocksToFill / blocks, rows.length / (shares * kFewestSteps)), 1, 64);
 
   const std::string type = computed_type(dtype);
   const View result = planner.place_result(node.result(), row_major(planner.graph.rank(node.result())));
@@ -74,32 +74,39 @@ void reduce_columns(Planner& planner, const Node& node, int64_t inner) {
   for (const int64_t axis : axes_of(node)) totals[axis] = 1;
   const Space space{totals, order, width};
   const auto finish = [&](KernelWriter& kernel) {
-    if (node.op == Op::ReduceMean) kernel.line("EACH(v, ", width, ") total[v] /= ", marked_offset(rows.length), ';');
+    if (node.op == Op::ReduceMean)
+      kernel.line("EACH(v, ", width, ") total[v] /= ", marked_offset(rows.length), ';');
     kernel.store("total", *result.reshaped(totals), space);
   };
   const auto begin = [&](KernelWriter& kernel) {
     kernel.line("const auto combine = ", combiner_of(node.op), ';');
-    kernel.line(type, " total[", width, "]; EACH(v, ", width, ") total[v] = ", identity_of(node.op, dtype), ';');
+    kernel.line(type, " total[", width, "]; EACH(v, ", width, ") total[v] = ", identity_of(node.op, dtype),
+                ';');
   };
 
   KernelWriter kernel = planner.kernel();
   kernel.blocks = blocks * parts;
   const std::string length = marked_count(rows.length);
-  kernel.line("const U parts = ", marked_count(parts), ", part = blockIdx.x % parts, strips = ", marked_count(strips), ", columns = ", marked_count(columns), ';');
+  kernel.line("const U parts = ", marked_count(parts),
+              ", part = blockIdx.x % parts, columns = ", marked_count(columns), ';');
   kernel.line("const U lanes = ", marked_count(lanes), ", shares = ", marked_count(shares), ';');
+  kernel.line("const U strips = (columns / ", width, " + lanes - 1) / lanes;");
   kernel.line("const U outer = blockIdx.x / parts / strips, share = threadIdx.x / lanes;");
   kernel.line("const U column = (blockIdx.x / parts % strips * lanes + threadIdx.x % lanes) * ", width, ';');
   begin(kernel);
-  kernel.line("if (column < columns) _Pragma(\"unroll 4\") for (U j = part * shares + share; j < ", length, "; j += parts * shares) {");
+  kernel.line("if (column < columns) _Pragma(\"unroll 4\") for (U j = part * shares + share; j < ", length,
+              "; j += parts * shares) {");
   kernel.line("const U i = (outer * ", length, " + j) * columns + column;");
   const std::string item = planner.compute(kernel, x, rows.space);
   kernel.line("EACH(v, ", width, ") total[v] = combine(total[v], ", item, "[v]);");
   kernel.line('}');
   kernel.line("__shared__ ", type, " others[", width, "][", kThreads, "];");
   kernel.line("for (U half = shares / 2; half > 0; half /= 2) {");
-  kernel.line("if (share >= half && share < 2 * half) EACH(v, ", width, ") others[v][threadIdx.x] = total[v];");
+  kernel.line("if (share >= half && share < 2 * half) EACH(v, ", width,
+              ") others[v][threadIdx.x] = total[v];");
   kernel.line("__syncthreads();");
-  kernel.line("if (share < half) EACH(v, ", width, ") total[v] = combine(total[v], others[v][threadIdx.x + half * lanes]); }");
+  kernel.line("if (share < half) EACH(v, ", width,
+              ") total[v] = combine(total[v], others[v][threadIdx.x + half * lanes]); }");
   kernel.line("if (share > 0 || column >= columns) return;");
   kernel.line("const U i = outer * columns + column;");
   if (parts == 1) {
@@ -114,7 +121,8 @@ void reduce_columns(Planner& planner, const Node& node, int64_t inner) {
   joining.begin_map(space);
   begin(joining);
   joining.line("_Pragma(\"unroll 8\") for (U part = 0; part < ", marked_count(parts), "; ++part) {");
-  joining.line(type, " term[", width, "]; load(term, ", joining.pointer(partial), " + part * ", marked_count(rows.count), " + i);");
+  joining.line(type, " term[", width, "]; load(term, ", joining.pointer(partial), " + part * ",
+               marked_count(rows.count), " + i);");
   joining.line("EACH(v, ", width, ") total[v] = combine(total[v], term[v]); }");
   finish(joining);
   planner.launch(joining, "join");
@@ -170,7 +178,7 @@ void scan(Planner& planner, const Node& node) {
   const View result = planner.place_result(node.result(), memory_order(x));
   const Rows rows(x.shape, axes_of(node));
   const int group = rows.length <= 256 || rows.count >= 4096 ? 1 : 256;
-  const int64_t stretch = (rows.length + group - 1) / group;
+  const int64_t stretch = divide_up(rows.length, group);
   const std::string identity = identity_of(node.op, x.dtype);
   const std::string loop = str("for (U j = lane * ", marked_count(stretch), "; j < (lane + 1) * ",
                                marked_count(stretch), " && j < ", marked_count(rows.length), "; ++j) ");
@@ -196,7 +204,7 @@ void top_k(Planner& planner, const Node& node) {
   const View x = planner.view(node.operands[0]);
   const Ints axes = axes_of(node);
   const Rows rows(x.shape, axes);
-  const auto padded = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(rows.length)));
+  const auto padded = power_above(rows.length);
   const View order = planner.scratch(DType::Int64, {rows.count, padded}, {0, 1});
   const Space slots{order.shape, {0, 1}};
 
@@ -252,7 +260,7 @@ void plan_normalization(Planner& planner, const Node& node) {
   int64_t& width = rows.space.width = Space::width_for(rows.length, dtype);
   // Narrower vectors, where that leaves no thread idle.
   if (width == 8 && rows.length % (group * 8) != 0 && rows.length % (group * 4) == 0) width = 4;
-  const auto steps_for = [&](int64_t length) { return (length + group * width - 1) / (group * width); };
+  const auto steps_for = [&](int64_t length) { return divide_up(length, group * width); };
   const std::string steps = marked_capacity(steps_for(rows.length), steps_for(group == 1 ? 8 : 32 * group));
   std::vector<View> vectors;
   for (size_t i = 1; i < node.operands.size(); ++i)

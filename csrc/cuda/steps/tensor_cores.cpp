@@ -24,13 +24,14 @@ void include_tensor_cores(Planner& planner, DType dtype, int64_t columns, bool a
   }
   const auto function = [&](const char* parameter, const std::string& operands, const char* inputs) {
     return str("  static void run(f32 (&d)[", columns / 8, "][4], ", parameter, ", ui64 b) {\n",
-               "    asm volatile(\"wgmma.mma_async.sync.aligned.m64n", columns, "k16.f32.", type, '.', type, " {",
-               registers, "}, ", operands, ", ", across, ";\" : ", sums, " : ", inputs, ", \"l\"(b));\n  }\n");
+               "    asm volatile(\"wgmma.mma_async.sync.aligned.m64n", columns, "k16.f32.", type, '.', type,
+               " {", registers, "}, ", operands, ", ", across, ";\" : ", sums, " : ", inputs,
+               ", \"l\"(b));\n  }\n");
   };
   const auto input = [&](int64_t i) { return str('%', count + i); };
   planner.include(str(
-      "#ifdef __CUDA_ARCH_FEAT_SM90_ALL\ntemplate <> struct Wgmma<", type, ", ", columns, ", ", across, "> {\n",
-      function("ui64 a", str(input(0), ", ", input(1), ", 1, 1, 1, 0"), R"("l"(a))"),
+      "#ifdef __CUDA_ARCH_FEAT_SM90_ALL\ntemplate <> struct Wgmma<", type, ", ", columns, ", ", across,
+      "> {\n", function("ui64 a", str(input(0), ", ", input(1), ", 1, 1, 1, 0"), R"("l"(a))"),
       function("const ui32 (&a)[4]",
                str('{', input(0), ',', input(1), ',', input(2), ',', input(3), "}, ", input(4), ", 1, 1, 1"),
                R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))"),

@@ -1,7 +1,6 @@
 #include "cuda/steps/tiled_product.h"
 
 #include <algorithm>
-#include <bit>
 #include <numeric>
 
 #include "cuda/steps/tensor_cores.h"
@@ -16,8 +15,6 @@ constexpr const char* kTiling =
 constexpr int64_t kBlocksToFill = 128;
 // A weight up to this size stays in the L2 cache while the rows stream past.
 constexpr int64_t kCachedWeightBytes = int64_t{16} << 20;
-
-int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 struct TileShape {
   int64_t rows, columns, stages;
@@ -54,7 +51,8 @@ int64_t alignment_of(const View& view, size_t dense_axis) {
 }
 
 int64_t piece_of(const TiledProduct& product) {
-  const int64_t piece = std::gcd(alignment_of(product.x, product.x.rank() - 1), ProductSizes(product).channels);
+  const int64_t piece =
+      std::gcd(alignment_of(product.x, product.x.rank() - 1), ProductSizes(product).channels);
   if (!product.weight) return piece;
   if (is_across(product)) return alignment_of(*product.weight, 0) == 8 && product.groups == 1 ? piece : 1;
   return std::gcd(piece, alignment_of(*product.weight, 1));
@@ -71,23 +69,26 @@ TileShape shape_for(const TiledProduct& product) {
   // With too few tiles to fill the GPU, several blocks share the terms of each.
   const auto shared_out = [&](TileShape shape, int64_t wanted) {
     if (product.groups > 1 || sizes.phases > 1 || sizes.columns % 4 != 0) return shape;
-    const int64_t most = std::min(wanted / blocks(shape.rows, shape.columns), sizes.depth / (4 * kPanelWidth));
-    shape.parts = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(std::clamp<int64_t>(most, 1, 16))));
+    const int64_t most =
+        std::min(wanted / blocks(shape.rows, shape.columns), sizes.depth / (4 * kPanelWidth));
+    shape.parts = power_below(std::min<int64_t>(most, 16));
     return shape;
   };
   // A thread decodes 32 terms of one column, so these tiles are square.
   if (product.packed)
-    return sizes.rows <= 64 ? shared_out({64, 64, 3}, 4 * kBlocksToFill) : shared_out({128, 128, 3}, 2 * kBlocksToFill);
+    return sizes.rows <= 64 ? shared_out({64, 64, 3}, 4 * kBlocksToFill)
+                            : shared_out({128, 128, 3}, 2 * kBlocksToFill);
   const int64_t wide = columns_up_to(128);
   const int64_t narrow = columns_up_to(64);
   if (blocks(64, wide) >= kBlocksToFill) {
     // Lower tiles even out a last wave, and more of them hide the latency of a short product.
-    const bool is_low = wide > 32 && (blocks(128, wide) < 2 * kBlocksToFill || sizes.depth <= 2 * kPanelWidth);
-    if (const char* forced = std::getenv("TILE")) return {forced[0] == 'h' ? 128 : 64, wide, forced[1] - '0'};  // DEBUG
+    const bool is_low =
+        wide > 32 && (blocks(128, wide) < 2 * kBlocksToFill || sizes.depth <= 2 * kPanelWidth);
     return {is_low ? 64 : 128, wide, 3};
   }
   if (sizes.depth >= 16 * kPanelWidth) return shared_out({64, narrow, 4}, 2 * kBlocksToFill);
-  return blocks(64, narrow) >= kBlocksToFill / 2 ? TileShape{64, narrow, 4} : TileShape{64, columns_up_to(32), 6};
+  return blocks(64, narrow) >= kBlocksToFill / 2 ? TileShape{64, narrow, 4}
+                                                 : TileShape{64, columns_up_to(32), 6};
 }
 
 // Writes the kernel for one shape of tile.
@@ -103,7 +104,7 @@ class TileWriter {
     kernel_.await_inputs();
     find_pixels();
     start_sums();
-    kernel_.line("Tiles::sum<", !std::getenv("NO_OVERLAP"), ">(sums, first, end, [&](int tile, ui32 x_tile, ui32 weight_tile) {");
+    kernel_.line("Tiles::sum(sums, first, end, [&](int tile, ui32 x_tile, ui32 weight_tile) {");
     fetch_x();
     product_.packed ? decode_weight() : fetch_weight();
     kernel_.line("});");
@@ -120,7 +121,8 @@ class TileWriter {
     // A short product is fetched all at once.
     const int64_t tiles = divide_up(divide_up(sizes_.depth, kPanelWidth), shape_.parts);
     const int64_t stages = tiles <= shape_.stages ? tiles + 1 : shape_.stages;
-    const int64_t weight_rows = across ? divide_up(shape_.columns, kPanelWidth) * kPanelWidth : shape_.columns;
+    const int64_t weight_rows =
+        across ? divide_up(shape_.columns, kPanelWidth) * kPanelWidth : shape_.columns;
     kernel_.threads = static_cast<int>(2 * shape_.rows);
     kernel_.shared_bytes =
         static_cast<int>(std::max(std::min(tiles, stages) * (shape_.rows + weight_rows) * kPanelRowBytes,
@@ -130,7 +132,8 @@ class TileWriter {
     kernel_.line("typedef Tiling<T, ", shape_.rows, ", ", shape_.columns, ", ", stages, ", ",
                  std::min<int64_t>(4, divide_up(sizes_.depth, 16)), ", ", piece_of(product_), ", ", across,
                  "> Tiles;");
-    kernel_.line("const U rows = ", marked_count(sizes_.rows), ", columns = ", sizes_.columns, ", depth = ", sizes_.depth, ';');
+    kernel_.line("const U rows = ", marked_count(sizes_.rows), ", columns = ", sizes_.columns,
+                 ", depth = ", sizes_.depth, ';');
   }
 
   void find_tile() {
@@ -144,9 +147,11 @@ class TileWriter {
     if (product_.columns * sizes_.depth * 2 <= kCachedWeightBytes) {
       kernel_.line("const U top = block / ", wide, " * ", shape_.rows, ", strip = block % ", wide, ';');
     } else {
-      kernel_.line("const U top = block % ", marked_count(down), " * ", shape_.rows, ", strip = block / ", marked_count(down), ';');
+      kernel_.line("const U top = block % ", marked_count(down), " * ", shape_.rows, ", strip = block / ",
+                   marked_count(down), ';');
     }
-    kernel_.line("const U group = ", product_.groups > 1 ? str("strip / ", across) : "0", ", left = strip % ", across, " * ", shape_.columns, ';');
+    kernel_.line("const U group = ", product_.groups > 1 ? str("strip / ", across) : "0", ", left = strip % ",
+                 across, " * ", shape_.columns, ';');
     kernel_.line("const int first = part * ", share, ", end = min(first + ", share, ", ", tiles, ");");
   }
 
@@ -163,11 +168,12 @@ class TileWriter {
     kernel_.line("EACH(pass, Tiles::kPasses) {");
     kernel_.line("U rest = top + Tiles::row(pass); rest = rest < rows ? rest : rows - 1;");
     split_row();
-    kernel_.line("pixels[pass].offset = S(rest) * ", marked_offset(product_.x.stride(0)), " + group * ", sizes_.channels, ';');
+    kernel_.line("pixels[pass].offset = S(rest) * ", marked_offset(product_.x.stride(0)), " + group * ",
+                 sizes_.channels, ';');
     for (size_t i = 0; i < product_.axes.size(); ++i) {
       const WindowAxis& axis = product_.axes[i];
-      kernel_.line("pixels[pass].offset += (pixels[pass].at[", i, "] = place", i, " * ", axis.stride, " - ", axis.pad, ") * ",
-                   marked_offset(product_.x.stride(1 + i)), ';');
+      kernel_.line("pixels[pass].offset += (pixels[pass].at[", i, "] = place", i, " * ", axis.stride, " - ",
+                   axis.pad, ") * ", marked_offset(product_.x.stride(1 + i)), ';');
     }
     kernel_.line('}');
   }
@@ -178,7 +184,8 @@ class TileWriter {
     const int64_t channels = sizes_.columns / sizes_.phases;
     const std::string wrap = sizes_.phases > 1 ? str(" % ", channels) : "";
     kernel_.line("const auto bias_at = [&](U column) { return up(", kernel_.pointer(*product_.bias),
-                 "[S(group * columns + (column < columns ? column : 0)", wrap, ") * ", product_.bias->stride(0), "]); };");
+                 "[S(group * columns + (column < columns ? column : 0)", wrap, ") * ",
+                 product_.bias->stride(0), "]); };");
     kernel_.line("if (part == 0) Tiles::each_pair(sums, [&](int, int column, f32& a, f32& b) {");
     kernel_.line("a = bias_at(left + column), b = bias_at(left + column + 1); });");
   }
@@ -188,15 +195,18 @@ class TileWriter {
                                       [](const WindowAxis& axis) { return axis.taps > axis.stride; });
     kernel_.line("const U k = tile * ", kPanelWidth, " + Tiles::term();");
     kernel_.line("const bool is_term = ", sizes_.depth % kPanelWidth == 0 ? "true" : "k < depth", ';');
-    kernel_.line("U tap = k / ", sizes_.channels, "; Pixel move{S(", sizes_.depth == sizes_.channels ? "k" : str("k % ", sizes_.channels), ")};");
+    kernel_.line("U tap = k / ", sizes_.channels, "; Pixel move{S(",
+                 sizes_.depth == sizes_.channels ? "k" : str("k % ", sizes_.channels), ")};");
     std::string inside = "is_term";
     for (size_t i = product_.axes.size(); i-- > 0;) {
       const WindowAxis& axis = product_.axes[i];
       kernel_.line("move.offset += (move.at[", i, "] = S(tap % ", axis.taps, ") * ", axis.dilation, ") * ",
                    marked_offset(product_.x.stride(1 + i)), "; tap /= ", axis.taps, ';');
-      inside += str(" & (U(pixels[pass].at[", i, "] + move.at[", i, "]) < ", marked_count(product_.x.shape[1 + i]), ')');
+      inside += str(" & (U(pixels[pass].at[", i, "] + move.at[", i, "]) < ",
+                    marked_count(product_.x.shape[1 + i]), ')');
     }
-    kernel_.line("Tiles::fetch_rows<", shape_.rows, ", ", overlaps, ">(x_tile, ", kernel_.pointer(product_.x), ", [&](int pass, S& offset) {");
+    kernel_.line("Tiles::fetch_rows<", shape_.rows, ", ", overlaps, ">(x_tile, ", kernel_.pointer(product_.x),
+                 ", [&](int pass, S& offset) {");
     kernel_.line("offset = pixels[pass].offset + move.offset;");
     // Repeating the last row would cost a packed weight's few rows more than the weight itself.
     kernel_.line("return ", inside, product_.packed ? " & (top + Tiles::row(pass) < rows)" : "", "; });");
@@ -205,14 +215,17 @@ class TileWriter {
   void fetch_weight() {
     const View& weight = *product_.weight;
     if (is_across(product_)) {
-      kernel_.line("Tiles::fetch_across(weight_tile, ", kernel_.pointer(weight), " + S(tile) * ", kPanelWidth * weight.stride(1),
-                   " + left, ", weight.stride(1), ", depth - tile * ", kPanelWidth, ", columns - left);");
+      kernel_.line("Tiles::fetch_across(weight_tile, ", kernel_.pointer(weight), " + S(tile) * ",
+                   kPanelWidth * weight.stride(1), " + left, ", weight.stride(1), ", depth - tile * ",
+                   kPanelWidth, ", columns - left);");
       return;
     }
-    kernel_.line("Tiles::fetch_rows<", shape_.columns, ", false>(weight_tile, ", kernel_.pointer(weight), ", [&](int pass, S& offset) {");
+    kernel_.line("Tiles::fetch_rows<", shape_.columns, ", false>(weight_tile, ", kernel_.pointer(weight),
+                 ", [&](int pass, S& offset) {");
     kernel_.line("const U column = left + Tiles::row(pass);");
     kernel_.line("offset = S(group * columns + column) * ", weight.stride(0), " + k;");
-    kernel_.line("return is_term", sizes_.columns % shape_.columns == 0 ? "" : " & (column < columns)", "; });");
+    kernel_.line("return is_term", sizes_.columns % shape_.columns == 0 ? "" : " & (column < columns)",
+                 "; });");
   }
 
   // A thread reads its bytes one tile before it decodes them, and asks the cache for those of later tiles.
@@ -224,7 +237,8 @@ class TileWriter {
     kernel_.line(decoder.piece_type(), " piece;");
     if (!decoder.is_constant()) kernel_.await_inputs();
     kernel_.line("const auto prefetch_tiles = [&](int tile) { if (tile >= end || own_term > 0) return;");
-    kernel_.line("const ui8* const from = ", decoder.unit(kernel_, "own_row", str("tile * ", kPanelWidth)), ';');
+    kernel_.line("const ui8* const from = ", decoder.unit(kernel_, "own_row", str("tile * ", kPanelWidth)),
+                 ';');
     kernel_.line("const U stop = min(U(min(tile + ", kTilesAhead, ", end) * ", kPanelWidth, "), depth);");
     kernel_.line("prefetch(from, ", decoder.unit(kernel_, "own_row", "stop"), " - from); };");
     kernel_.line("prefetch_tiles(first);");
@@ -238,11 +252,14 @@ class TileWriter {
 
   void decode_weight() {
     kernel_.line("f32 w[32]; piece.decode(w);");
-    if (sizes_.depth % kPanelWidth != 0) kernel_.line("if (tile * ", kPanelWidth, " + own_term >= depth) EACH(v, 32) w[v] = 0;");
+    if (sizes_.depth % kPanelWidth != 0)
+      kernel_.line("if (tile * ", kPanelWidth, " + own_term >= depth) EACH(v, 32) w[v] = 0;");
     kernel_.line("read_piece(tile + 1);");
     kernel_.line("EACH(j, 4) { const f32* from = w + 8 * j;");
-    kernel_.line("*shared_pointer<uint4>(weight_tile + swizzled(threadIdx.x * 64 + j * 16)) = {pack_pair<T>(from[0], from[1]), ",
-                 "pack_pair<T>(from[2], from[3]), pack_pair<T>(from[4], from[5]), pack_pair<T>(from[6], from[7])}; }");
+    kernel_.line(
+        "*shared_pointer<uint4>(weight_tile + swizzled(threadIdx.x * 64 + j * 16)) = {pack_pair<T>(from[0], "
+        "from[1]), ",
+        "pack_pair<T>(from[2], from[3]), pack_pair<T>(from[4], from[5]), pack_pair<T>(from[6], from[7])}; }");
   }
 
   void finish(const Followers& followers) {
@@ -252,14 +269,17 @@ class TileWriter {
     kernel_.line("Tiles::drain<", batch, ", ", width, ">(sums, [&](U row, U column) -> S {");
     kernel_.line("row += top, column += left;");
     kernel_.line("if (row >= rows || column >= columns) return -1;");
-    if (std::none_of(product_.axes.begin(), product_.axes.end(), [](const WindowAxis& axis) { return axis.extent; })) {
+    if (std::none_of(product_.axes.begin(), product_.axes.end(),
+                     [](const WindowAxis& axis) { return axis.extent; })) {
       kernel_.line("return row * ", product_.columns, " + group * columns + column;");
     } else {
-      kernel_.line("U rest = row, phase = column / ", channels, ", place = column % ", channels, ", period = ", channels, ';');
+      kernel_.line("U rest = row, phase = column / ", channels, ", place = column % ", channels,
+                   ", period = ", channels, ';');
       split_row();
       for (size_t i = product_.axes.size(); i-- > 0;) {
         const WindowAxis& axis = product_.axes[i];
-        kernel_.line("{ const U at = place", i, " * ", axis.phases, " + phase % ", axis.phases, " - ", axis.crop, ", extent = ", marked_count(axis.extent), ';');
+        kernel_.line("{ const U at = place", i, " * ", axis.phases, " + phase % ", axis.phases, " - ",
+                     axis.crop, ", extent = ", marked_count(axis.extent), ';');
         kernel_.line("if (at >= extent) return -1;");
         kernel_.line("place += at * period, period *= extent, phase /= ", axis.phases, "; }");
       }
@@ -301,8 +321,8 @@ bool can_tile(const TiledProduct& product) {
   return is_half(product.x.dtype) && piece_of(product) >= 4 && ProductSizes(product).depth <= INT32_MAX / 2;
 }
 
-void multiply_in_tiles(Planner& planner, const TiledProduct& product,
-                                                const Followers& followers, const char* role) {
+void multiply_in_tiles(Planner& planner, const TiledProduct& product, const Followers& followers,
+                       const char* role) {
   TileWriter(planner, product, shape_for(product)).launch(followers, role);
 }
 

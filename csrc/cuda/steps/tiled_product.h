@@ -29,8 +29,8 @@ struct TiledProduct {
 
 // Whether the operands have the dtype and the alignment that the kernel needs.
 bool can_tile(const TiledProduct& product);
-void multiply_in_tiles(Planner& planner, const TiledProduct& product,
-                                                const Followers& followers, const char* role);
+void multiply_in_tiles(Planner& planner, const TiledProduct& product, const Followers& followers,
+                       const char* role);
 
 // Groups too narrow for those tiles have a kernel of their own.
 bool has_narrow_groups(const TiledProduct& product);

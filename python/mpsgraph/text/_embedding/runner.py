@@ -148,7 +148,9 @@ class Runner:
         vectors, order = [], []
         for batch in make_batches(sentences, self._batch_tokens, packs=backbone.packs, widest=backbone.limit):
             feeds = {name: feed for name, feed in backbone.complete(batch.feeds).items() if name in inputs}
-            vectors.append(self.executable.run(feeds)["output"].numpy()[batch.rows, batch.slots])
+            # Most slots are empty, and need not leave a GPU.
+            used = self.executable.run(feeds)["output"][:, : batch.slots.max() + 1]
+            vectors.append(used.numpy()[batch.rows, batch.slots])
             order.append(batch.sentences)
         return np.concatenate(vectors)[np.argsort(np.concatenate(order))]
 
