@@ -32,6 +32,7 @@ def test_core_aten_is_converted_or_decomposed():
 
 @pytest.mark.reference_since(torch="2.13")
 def test_a_seeded_part_of_opinfo(device):
+    pytest.importorskip("expecttest")  # PyTorch's samples need it, and a GPU machine may lack it
     import opinfo
 
     listed = opinfo.PAGE.read_text().partition("## Passing")[2]

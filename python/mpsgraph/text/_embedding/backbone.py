@@ -15,6 +15,7 @@ from .._tokenizer import load_tokenizer
 from .encoders import FAMILIES, Layers, encode, family_of, first_position
 from .packing import Ints, Sentences
 from .pooling import pool
+from .words import ID_BYTES, Words, packed, reads_word_by_word
 
 _ONNX_FILES = ("onnx/model.onnx", "model.onnx")
 _DEFAULT_LIMIT = 512
@@ -80,15 +81,15 @@ class Backbone:
         """With `first`, each sentence is the pair of that and a text."""
         if first is None:
             ids = self._token_ids(texts)
-            types = np.zeros(sum(map(len, ids)), np.int32)
+            types = np.zeros(sum(map(len, ids)) // ID_BYTES, np.int32)
         else:
             pairs = self._tokenizer.encode_batch_fast([(first, text) for text in texts])
-            ids = [pair.ids for pair in pairs]
+            ids = [packed(pair.ids) for pair in pairs]
             types = np.fromiter(chain.from_iterable(pair.type_ids for pair in pairs), np.int32)
             types *= self.config.count("type_vocab_size", 2, least=0) > 1
-        flat = np.fromiter(chain.from_iterable(ids), np.int32, len(types))
+        lengths = np.array(list(map(len, ids)), np.int32) // ID_BYTES
         return Sentences(
-            flat, types, np.array(list(map(len, ids)), np.int32), np.full(len(ids), skipped, np.int32)
+            np.frombuffer(b"".join(ids), np.int32), types, lengths, np.full(len(ids), skipped, np.int32)
         )
 
     def count_prompt(self, prompt: str) -> int:
@@ -96,16 +97,19 @@ class Backbone:
         is_special = self._tokenizer.encode(prompt).special_tokens_mask
         return len(is_special) - sum(is_special[-1:]) if prompt else 0
 
-    def _token_ids(self, texts: Sequence[str]) -> list[list[int]]:
+    def _token_ids(self, texts: Sequence[str]) -> list[bytes]:
         # The tokenizer would read all of a huge text before it truncates it.
         longest = self.limit * _CHARACTERS_PER_TOKEN
         cut = self._truncates_right
         heads = [text[:longest].rpartition(" ")[0] if cut and len(text) > longest else text for text in texts]
-        ids = [encoding.ids for encoding in self._tokenizer.encode_batch_fast(heads)]
+        ids = self._words.encode(heads) if self._words else self._whole_texts(heads)
         for index, (head, text) in enumerate(zip(heads, texts, strict=True)):
-            if head is not text and len(ids[index]) < self.limit:
-                ids[index] = self._tokenizer.encode_batch_fast([text])[0].ids
+            if head is not text and len(ids[index]) < self.limit * ID_BYTES:
+                ids[index] = self._whole_texts([text])[0]
         return ids
+
+    def _whole_texts(self, texts: Sequence[str]) -> list[bytes]:
+        return [packed(encoding.ids) for encoding in self._tokenizer.encode_batch_fast(texts)]
 
     def _load_tokenizer(self) -> None:
         self._tokenizer = load_tokenizer(self._folder)
@@ -126,6 +130,8 @@ class Backbone:
             )
         self._truncates_right = own.text("truncation_side", "right") != "left"
         self._tokenizer.enable_truncation(self.limit, direction="right" if self._truncates_right else "left")
+        by_word = self._truncates_right and reads_word_by_word(self._tokenizer)
+        self._words = Words(self._tokenizer, self.limit) if by_word else None
         if sentence.flag("do_lower_case"):
             steps = [normalizers.Lowercase(), self._tokenizer.normalizer]
             self._tokenizer.normalizer = normalizers.Sequence([step for step in steps if step is not None])
