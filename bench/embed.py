@@ -99,7 +99,7 @@ def cuda_peers(folder: str) -> dict[str, list[Encode]]:
         ids, mask = (torch.from_numpy(array).cuda() for array in arrays)
         return (mask[:, None].half() @ model(ids, mask))[:, 0].float().cpu().numpy()
 
-    return {"transformers": [partial(in_sorted_batches, folder, run, size) for size in (128, 512, 1024)]}
+    return {"transformers": [partial(in_sorted_batches, folder, run, size) for size in (512, 1024)]}
 
 
 def timed(encode: Encode, texts: list[str]) -> tuple[float, np.ndarray]:

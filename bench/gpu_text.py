@@ -79,7 +79,7 @@ def products() -> None:
     print("| Format | Rows | µs | Share of a copy's bandwidth | TFLOP/s |\n|---|--:|--:|--:|--:|")
     cases = [(format, 1) for format in ("u4", "gguf:q4_0", "gguf:q4_k", "gguf:q6_k", "gguf:q8_0")]
     for format, rows in cases + [("gguf:q4_0", rows) for rows in (3, 4, 16, 64, 256, 2048)]:
-        graph, pairs = mg.Graph(), 8
+        graph, pairs = mg.Graph(), 16
         weights = Weights(graph, format)
         x = y = graph.placeholder((rows, WIDTH), mg.float16)
         for _ in range(pairs):

@@ -12,7 +12,9 @@
 namespace mg::cuda {
 namespace {
 
-constexpr double kDefaultSeconds = 1;
+// A program with little scratch memory has short steps, and gains less from timing.
+constexpr double kDefaultSeconds = 1, kSmallProgramSeconds = 0.5;
+constexpr int64_t kSmallArena = int64_t{16} << 20;
 // A later candidate must win by this factor, so that noise does not decide.
 constexpr double kMargin = 0.98;
 // Little more than a launch takes, so the other candidates are not worth loading.
@@ -20,9 +22,9 @@ constexpr double kShortEnough = 4e-6;
 // After an algorithm this many times slower than the best, those that the library ranks lower will not win.
 constexpr double kHopeless = 1.6;
 
-double seconds_allowed() {
+double seconds_allowed(const Plan& plan) {
   const char* text = std::getenv("MPSGRAPH_CUDA_TUNING");
-  if (!text || !*text) return kDefaultSeconds;
+  if (!text || !*text) return plan.memory.arena_size < kSmallArena ? kSmallProgramSeconds : kDefaultSeconds;
   char* end = nullptr;
   const double seconds = std::strtod(text, &end);
   if (*end != '\0' || std::isnan(seconds) || seconds < 0)
@@ -69,7 +71,7 @@ Choice run_first_possible(const Step& step, const Tuner::Enqueue& enqueue, Handl
 }  // namespace
 
 Tuner::Tuner(Context& context, const Plan& plan)
-    : context_(context), plan_(plan), seconds_left_(seconds_allowed()), is_on_(seconds_left_ > 0) {}
+    : context_(context), plan_(plan), seconds_left_(seconds_allowed(plan)), is_on_(seconds_left_ > 0) {}
 
 std::string Tuner::key_of(const Step& step) const {
   std::string key = str("choice on ", context_.description(), '\n');
