@@ -142,6 +142,9 @@ def main() -> None:
         engines: dict[str, Encode] = {}
         expected = []
         for name, arrangements in peers.items():
+            # On a GPU, an arrangement is slow until it has met each of its shapes.
+            for encode in [] if on_cpu else arrangements:
+                encode(texts)
             trials = [timed(encode, texts) for encode in arrangements]
             best = np.argmax([rate for rate, _ in trials])
             engines[name] = arrangements[best]

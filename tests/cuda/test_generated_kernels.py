@@ -71,6 +71,14 @@ def test_a_reshaped_result_is_written_straight_into_the_output():
     assert source.count("// step") == 1 and "// arena: 0 bytes" in source
 
 
+def test_a_norm_widens_its_own_scale_and_a_concat_is_one_kernel():
+    g = mg.Graph()
+    x, scale = g.placeholder((3, 64), mg.float32), g.placeholder((64,), mg.float16)
+    y = mg.nn.rms_norm(x, (64,), scale.astype(mg.float32))
+    g.outputs = [mg.concat([y[:, :8] + 1, y[:, 8:] * 2], axis=1)]
+    assert _core.compile_cuda_model(g._native, 80).count("// step") == 2
+
+
 def test_only_calls_of_the_compiler_are_counted():
     before = mg.stats()["compilations"]
     chain()

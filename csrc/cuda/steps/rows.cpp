@@ -262,9 +262,6 @@ void plan_normalization(Planner& planner, const Node& node) {
   if (width == 8 && rows.length % (group * 8) != 0 && rows.length % (group * 4) == 0) width = 4;
   const auto steps_for = [&](int64_t length) { return divide_up(length, group * width); };
   const std::string steps = marked_capacity(steps_for(rows.length), steps_for(group == 1 ? 8 : 32 * group));
-  std::vector<View> vectors;
-  for (size_t i = 1; i < node.operands.size(); ++i)
-    vectors.push_back(planner.view(node.operands[i]).broadcast(shape));
 
   const std::string type = computed_type(dtype);
   const std::string each_step = str("EACH(s, ", steps, ") if (const U j = (s * ", group, " + lane) * ", width,
@@ -308,10 +305,8 @@ void plan_normalization(Planner& planner, const Node& node) {
   }
   kernel.line(each_step, '{');
   std::string value = "x[s][v] * factor";
-  for (size_t i = 0; i < vectors.size(); ++i) {
-    kernel.load(str('w', i), vectors[i], rows.space);
-    value += str(i == 0 ? " * w" : " + w", i, "[v]");
-  }
+  for (size_t i = 1; i < node.operands.size(); ++i)
+    value += str(i == 1 ? " * " : " + ", planner.compute(kernel, node.operands[i], rows.space), "[v]");
   kernel.line("EACH(v, ", width, ") x[s][v] = ", value, ';');
   if (rows.space.order == row_major(shape.size())) {
     kernel.line("const S places[] = {S(i)}; const auto* values = &x[s];");
