@@ -28,6 +28,9 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${MPS
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # These three misfire on vectors with in-place storage and on std::string in GCC 12.
   add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-maybe-uninitialized$<SEMICOLON>-Wno-uninitialized$<SEMICOLON>-Wno-restrict>)
+  # CMake keeps one value of these for all languages, and the stand-in's Clang would replace GCC's.
+  set(CMAKE_PCH_EXTENSION .gch)
+  set(CMAKE_PCH_PROLOGUE "#pragma GCC system_header")
 endif()
 if(NOT APPLE)
   add_compile_options(-fno-semantic-interposition)
