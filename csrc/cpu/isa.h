@@ -69,17 +69,19 @@ const char* describe_features();
 
 // This architecture's variants but the baseline, best first; kernels/variant.h has each one's instructions.
 // Wider vectors come first, so that all families agree on the width.
+// A debug build of the Swift package defines MG_BASELINE_ONLY.
+// clang-format off
 #if defined(__x86_64__) && !defined(MG_BASELINE_ONLY)
-#define MG_EACH_VARIANT(X, ...)                                                                           \
-  X(amx, __VA_ARGS__)                                                                                     \
-  X(avx512_bf16, __VA_ARGS__) X(avx512_vnni, __VA_ARGS__) X(avx512, __VA_ARGS__) X(avx_vnni, __VA_ARGS__) \
-      X(avx2, __VA_ARGS__)
+#define MG_EACH_VARIANT(X, ...) \
+  X(amx, __VA_ARGS__) X(avx512_bf16, __VA_ARGS__) X(avx512_vnni, __VA_ARGS__) X(avx512, __VA_ARGS__) \
+  X(avx_vnni, __VA_ARGS__) X(avx2, __VA_ARGS__)
 #elif defined(__aarch64__) && !defined(MG_BASELINE_ONLY)
 #define MG_EACH_VARIANT(X, ...) \
   X(i8mm, __VA_ARGS__) X(bf16, __VA_ARGS__) X(fp16fml, __VA_ARGS__) X(dotprod, __VA_ARGS__)
 #else
 #define MG_EACH_VARIANT(X, ...)
 #endif
+// clang-format on
 
 #define MG_DECLARE_VARIANT(variant, Table, name) \
   namespace variant {                            \

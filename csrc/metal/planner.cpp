@@ -14,7 +14,8 @@ namespace mg::metal {
 namespace {
 
 // Walks the nodes in order. One without a kernel joins the open segment. A kernel that needs nothing of that
-// segment runs ahead of it, and any other waits. The segment closes when a node needs what a waiting kernel makes.
+// segment runs ahead of it, and any other waits. The segment closes when a node needs what a waiting kernel
+// makes.
 class Planner {
  public:
   Planner(KernelChoice choice, const System& system)
@@ -42,7 +43,8 @@ class Planner {
         if (is_open_[node.operands[0]]) catch_up();
         schedule_.plan_view(node);  // so a copy delivers it
       } else {
-        if (std::ranges::any_of(node.operands, [&](ValueId operand) { return is_waiting_[operand]; })) catch_up();
+        if (std::ranges::any_of(node.operands, [&](ValueId operand) { return is_waiting_[operand]; }))
+          catch_up();
         open_.push_back(&node);
         is_open_[node.result()] = true;
       }

@@ -52,8 +52,8 @@ struct DequantizedBytes {
 
 std::optional<DequantizedBytes> match_dequantized_bytes(const Graph& graph, ValueId value);
 
-// An activation as float32 and as codes of the same shape, with one constant scale, which is positive, and one
-// constant zero point.
+// An activation as float32 and as codes of the same shape, with one constant scale, which is positive, and
+// one constant zero point.
 struct FixedCodes {
   ValueId codes;
   ValueId reals;

@@ -14,7 +14,9 @@
 namespace mg {
 namespace {
 
-Graph optimize_but_weights(const Graph& graph) { return fuse(simplify(graph, Folding::Small), Folding::Small); }
+Graph optimize_but_weights(const Graph& graph) {
+  return fuse(simplify(graph, Folding::Small), Folding::Small);
+}
 
 Graph optimize_level(const Graph& graph) {
   // Weights fold last, so that a linear layer absorbs a transpose instead of copying its weight.
@@ -23,7 +25,8 @@ Graph optimize_level(const Graph& graph) {
 
 Graph at_every_level(const Graph& graph, Graph (*transform)(const Graph&)) {
   if (graph.region_depth() == 0) return transform(graph);
-  return transform(map_regions(graph, [&](const Graph& region) { return at_every_level(region, transform); }));
+  return transform(
+      map_regions(graph, [&](const Graph& region) { return at_every_level(region, transform); }));
 }
 
 void collect_buffers(const Graph& graph, std::unordered_set<const Buffer*>& buffers) {

@@ -15,7 +15,8 @@ using HasFused = std::function<bool(const Graph&, const Node&)>;
 
 // Everything that needs no sizes, in regions too. The inputs and outputs stay as they are. Fused ops that
 // stand for a loop are decomposed, unless `has_loop` accepts them; it is asked about symbolic shapes.
-Graph optimize(const Graph& graph, std::optional<DType> precision, const HasFused& has_loop = nullptr, bool is_host = false);
+Graph optimize(const Graph& graph, std::optional<DType> precision, const HasFused& has_loop = nullptr,
+               bool is_host = false);
 
 // One pass alone, for tests. Regions are left to the pass; `masks_to_ranges`, `decompose` and `guard_indices`
 // need static shapes.

@@ -48,7 +48,8 @@ CompileOptions resolved(CompileOptions options) {
 
 rounding::Scope rounding_scope(const CompileOptions& options) {
   if (options.strict || options.round_shapes == false) return rounding::Scope::Nothing;
-  return options.round_shapes || !options.device->is_host() ? rounding::Scope::Everything : rounding::Scope::Caches;
+  return options.round_shapes || !options.device->is_host() ? rounding::Scope::Everything
+                                                            : rounding::Scope::Caches;
 }
 
 std::vector<TensorData> without_memory(const Graph& graph, std::span<const Shape> shapes) {
@@ -176,8 +177,7 @@ struct Executable::State {
         optimized(std::move(optimized_snapshot)),
         signature(*graph),
         context{*options.device, options.device->make_compiler({options.threads, options.rounds_activations}),
-                options.max_specializations,
-                rounding_scope(options)} {
+                options.max_specializations, rounding_scope(options)} {
     require_supported(*optimized, context.device);
     if (is_single_stage(*optimized)) {
       stage.emplace(optimized, context);
@@ -213,7 +213,9 @@ Executable::Executable(Graph snapshot, const CompileOptions& options) : options_
     return options_.device->runs_loops() && options_.device->has_fused(graph, node);
   };
   state_ = std::make_shared<State>(
-      whole, std::make_shared<Graph>(optimize(*whole, options_.precision, has_loop, options_.device->is_host())), options_);
+      whole,
+      std::make_shared<Graph>(optimize(*whole, options_.precision, has_loop, options_.device->is_host())),
+      options_);
 }
 
 Executable::~Executable() = default;

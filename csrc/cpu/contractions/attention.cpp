@@ -90,8 +90,10 @@ void plan_in(Planner& planner, const Node& node, DType working) {
   const NarrowKernels* narrow = half_kernels(planner.graph(), node);
   const View query = narrow ? read_half_query(planner, node.operands[0])
                             : converted(planner, planner.read_rows(node.operands[0]), working);
-  const View key = narrow ? planner.read_rows(node.operands[1]) : read_keys(planner, node.operands[1], working);
-  const View value = narrow ? planner.read_rows(node.operands[2]) : read_keys(planner, node.operands[2], working);
+  const View key =
+      narrow ? planner.read_rows(node.operands[1]) : read_keys(planner, node.operands[1], working);
+  const View value =
+      narrow ? planner.read_rows(node.operands[2]) : read_keys(planner, node.operands[2], working);
   AttentionIn<T> layout{.batch = query.shape[0],
                         .heads = query.shape[1],
                         .key_heads = key.shape[1],
@@ -138,7 +140,7 @@ void plan_in(Planner& planner, const Node& node, DType working) {
                  attention.mask.data = frame.at<T>(mask);
                  attention.result.data = frame.at<T>(sums);
                  attention.half_query.data = frame.at<uint16_t>(query);
-attention.half_result.data = frame.at<uint16_t>(sums);
+                 attention.half_result.data = frame.at<uint16_t>(sums);
                  attention.page_table.data = frame.at<int64_t>(cache.pages);
                  attention.starts.data = frame.at<int64_t>(cache.starts);
                  attention.ends.data = frame.at<int64_t>(cache.ends);

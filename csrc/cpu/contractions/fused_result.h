@@ -23,8 +23,8 @@ struct ResultRefs {
   }
 };
 
-// The result of a product in float32, with the nodes that its epilogue computes. A half is narrowed by a further
-// step, and a float16 takes none of those nodes.
+// The result of a product in float32, with the nodes that its epilogue computes. A half is narrowed by a
+// further step, and a float16 takes none of those nodes.
 class FusedResult {
  public:
   using Layout = ResultLayout;

@@ -25,8 +25,8 @@ struct ScoreRow {
 struct AttentionKernels {
   // How many keys are left after dropping those at the end whose mask is `hidden` or less.
   int64_t (*visible_keys)(const float* mask, float hidden, int64_t keys);
-  // Replaces each visible score with exp(logit + mask - the row's largest such), and the others with zero. Each
-  // row's sum has the sink's share.
+  // Replaces each visible score with exp(logit + mask - the row's largest such), and the others with zero.
+  // Each row's sum has the sink's share.
   void (*exponentiate)(ScoreRow* rows, int64_t count, int64_t keys, const ScoreRule& rule);
   void (*scale_row)(const float* from, float factor, float* to, int64_t count);
   bool (*is_finite)(const float* row, int64_t count);

@@ -40,9 +40,9 @@
 #define MG_VARIANT_NAME MG_TEXT(MG_ISA)
 
 // Arm's variants are named as the compilers name their extensions.
-#if (defined(MG_VARIANT_dotprod) && !defined(__ARM_FEATURE_DOTPROD)) ||         \
-    (defined(MG_VARIANT_i8mm) && !defined(__ARM_FEATURE_MATMUL_INT8)) ||        \
-    (defined(MG_VARIANT_fp16fml) && !defined(__ARM_FEATURE_FP16_FML)) ||        \
+#if (defined(MG_VARIANT_dotprod) && !defined(__ARM_FEATURE_DOTPROD)) ||  \
+    (defined(MG_VARIANT_i8mm) && !defined(__ARM_FEATURE_MATMUL_INT8)) || \
+    (defined(MG_VARIANT_fp16fml) && !defined(__ARM_FEATURE_FP16_FML)) || \
     (defined(MG_VARIANT_bf16) && !defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC))
 #if defined(__clang__)
 #define MG_TARGET MG_VARIANT_NAME

@@ -231,7 +231,8 @@ class HeadTask {
       for (int64_t done = 0; done < block.count; done += kRowsTogether) {
         const int64_t count = std::min(kRowsTogether, block.count - done);
         exponentiate({block.first + done, count}, scores + done * score_stride_, keys, factors + done);
-        for (int64_t i = done; i < done + count; ++i) head.set_weights(i, scores + i * score_stride_, keys.count);
+        for (int64_t i = done; i < done + count; ++i)
+          head.set_weights(i, scores + i * score_stride_, keys.count);
       }
       head.mix(block.count, packed, sums, value_width);
       const bool leaked = may_have_leaked(sums);

@@ -1,4 +1,5 @@
-// The steps for sampling, spectra, determinants, sequences and boxes. Only the determinant has one for float64.
+// The steps for sampling, spectra, determinants, sequences and boxes. Only the determinant has one for
+// float64.
 #pragma once
 
 #include "cpu/steps/steps.h"

@@ -108,7 +108,8 @@ void add_packed_reader(JobWriter& w, const Node& product, const BlockFormat& for
                    {"kFlip", code.flip},
                    {"kSignBit", sign_bit},
                    {"kIsInteger", code.meaning == Meaning::Unsigned || code.meaning == Meaning::Signed}});
-  w.add(str("constant constexpr int kCodeOffset = ", code.offset - sign_bit, ";\n", decoder_source(format, "format")));
+  w.add(str("constant constexpr int kCodeOffset = ", code.offset - sign_bit, ";\n",
+            decoder_source(format, "format")));
   w.add_function("float code_of(uint bits)", code_source(code.meaning));
   add_numbers(w, "scale_of", product, "scales");
   add_numbers(w, "zero_point_of", product, "zero_points");

@@ -172,11 +172,13 @@ ValueId combined_mask(Pass& pass, const Scores& scores, const Dims& dims, DType 
 ValueId unrepeated(Pass& pass, ValueId value) {
   const Graph& graph = pass.graph();
   // Rounding clears the padding of the repeated values, alike for all heads.
-  if (const Node* select = graph.producer(value, Op::Select); select && !graph.producer(select->operands[1], Op::Select)) {
+  if (const Node* select = graph.producer(value, Op::Select);
+      select && !graph.producer(select->operands[1], Op::Select)) {
     const Dims& rows = graph.type(select->operands[0]).dims;
     if (rows.size() != 4 || rows[1] != Dim(1) || graph.rank(select->operands[2]) != 0) return value;
     const ValueId own = unrepeated(pass, select->operands[1]);
-    return own == select->operands[1] ? value : pass.add(Op::Select, {select->operands[0], own, select->operands[2]});
+    return own == select->operands[1] ? value
+                                      : pass.add(Op::Select, {select->operands[0], own, select->operands[2]});
   }
   const Node* merge = graph.producer(value, Op::Reshape);
   const Node* repeat = merge ? graph.producer(merge->operands[0], Op::Broadcast) : nullptr;

@@ -65,7 +65,7 @@ class Rounder {
   // `buckets` has an entry for each of `fed_extents`. Shapes that are in error stay exact, to raise it there.
   // Fills `padded`, an empty graph, if it is given and something is rounded.
   Rounded round(std::span<const InputBinding> inputs, std::span<const Buckets> buckets,
-                 Graph* padded = nullptr) const;
+                Graph* padded = nullptr) const;
 
   struct Survey;
 

@@ -22,20 +22,26 @@ constexpr size_t kFewestNodes = 64;
 
 bool has_cache_worth_rounding(const Graph& graph) {
   return graph.nodes().size() >= kFewestNodes &&
-         std::ranges::any_of(graph.outputs(), [&](const NamedValue& output) { return rounding::is_cache(graph, output.value); });
+         std::ranges::any_of(graph.outputs(), [&](const NamedValue& output) {
+           return rounding::is_cache(graph, output.value);
+         });
 }
 
 }  // namespace
 
-RoundingPolicy::RoundingPolicy(const Graph& graph, const std::vector<bool>& decides_extent, Scope scope, int64_t max_programs)
-    : graph_(graph), decides_extent_(decides_extent),
-      scope_(scope == Scope::Caches && !has_cache_worth_rounding(graph) ? Scope::Nothing : scope), max_programs_(max_programs) {}
+RoundingPolicy::RoundingPolicy(const Graph& graph, const std::vector<bool>& decides_extent, Scope scope,
+                               int64_t max_programs)
+    : graph_(graph),
+      decides_extent_(decides_extent),
+      scope_(scope == Scope::Caches && !has_cache_worth_rounding(graph) ? Scope::Nothing : scope),
+      max_programs_(max_programs) {}
 
 bool RoundingPolicy::is_worth_copying(std::span<const InputBinding> inputs) const {
   double bytes = 0;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const TensorType& type = graph_.type(graph_.inputs()[i].value);
-    if (!type.is_static()) bytes += static_cast<double>(element_count(inputs[i].shape) * itemsize(type.dtype));
+    if (!type.is_static())
+      bytes += static_cast<double>(element_count(inputs[i].shape) * itemsize(type.dtype));
   }
   return scope_ == Scope::Everything || bytes <= static_cast<double>(kBytesPerNode * graph_.nodes().size());
 }
@@ -65,7 +71,9 @@ std::shared_ptr<const RoundingPolicy::Decision> RoundingPolicy::find(const Key& 
 std::shared_ptr<const RoundingPolicy::Decision> RoundingPolicy::decide(const Key& signature,
                                                                        std::span<const InputBinding> inputs) {
   std::vector<Buckets> buckets = note(inputs);
-  if (std::count(buckets.begin(), buckets.end(), Buckets::None) == std::ssize(buckets) || !is_worth_copying(inputs)) return nullptr;
+  if (std::count(buckets.begin(), buckets.end(), Buckets::None) == std::ssize(buckets) ||
+      !is_worth_copying(inputs))
+    return nullptr;
   rounding::Rounded outcome = rounder().round(inputs, buckets);
 
   const std::lock_guard lock(mutex_);

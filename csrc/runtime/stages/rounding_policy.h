@@ -20,7 +20,8 @@ class RoundingPolicy {
     int64_t program;  // the same for all shapes that share a padded graph
   };
 
-  RoundingPolicy(const Graph& graph, const std::vector<bool>& decides_extent, rounding::Scope scope, int64_t max_programs);
+  RoundingPolicy(const Graph& graph, const std::vector<bool>& decides_extent, rounding::Scope scope,
+                 int64_t max_programs);
 
   bool is_on() const { return scope_ != rounding::Scope::Nothing; }
 

@@ -21,7 +21,7 @@ constexpr bool kIsNative = true;
 
 void multiply(const WordBlock& block) { AmxProduct<DType::BFloat16>(block).run(); }
 #else
-struct Dot : PlainDot {
+struct Bfloat16Dot : PlainDot {
   static constexpr DType kOperand = DType::BFloat16;
 #if defined(MG_VARIANT_avx512_bf16)
   static constexpr bool kIsSlow = true;
@@ -48,11 +48,11 @@ struct Dot : PlainDot {
 };
 
 constexpr int64_t kStripColumns = kLanes;
-constexpr int64_t kFewestWords = Dot::kPairsRows ? 2 : 1;
+constexpr int64_t kFewestWords = Bfloat16Dot::kPairsRows ? 2 : 1;
 constexpr int64_t kMostWords = kFewestWords;
-constexpr double kSpeed = 2 * kLanes * kFewestWords / Dot::kParts;
-constexpr bool kIsNative = Dot::kParts == 1;
-constexpr auto multiply = multiply_in_registers<Dot>;
+constexpr double kSpeed = 2 * kLanes * kFewestWords / Bfloat16Dot::kParts;
+constexpr bool kIsNative = Bfloat16Dot::kParts == 1;
+constexpr auto multiply = multiply_in_registers<Bfloat16Dot>;
 #endif
 
 constexpr Arrangement kArrange = kFewestWords == 2 ? pair_rows : keep_rows;

@@ -24,7 +24,7 @@ void multiply(const WordBlock& block) {
   block.is_signed ? AmxProduct<DType::Int8>(block).run() : AmxProduct<DType::UInt8>(block).run();
 }
 #else
-struct Dot : PlainDot {
+struct ByteDot : PlainDot {
   static constexpr DType kOperand = DType::Int8;
 #if defined(MG_VARIANT_avx512_vnni)
   static MG_INLINE void add(UintVec& sum, UintVec a, UintVec b) {
@@ -74,16 +74,16 @@ struct Dot : PlainDot {
 };
 
 constexpr int64_t kStripColumns = kLanes;
-constexpr int64_t kFewestWords = Dot::kPairsRows ? 2 : 1;
+constexpr int64_t kFewestWords = ByteDot::kPairsRows ? 2 : 1;
 constexpr int64_t kMostWords = kFewestWords;
-constexpr double kSpeed = kLanes * kFewestWords * (Dot::kSaturates ? 1 : 2);
+constexpr double kSpeed = kLanes * kFewestWords * (ByteDot::kSaturates ? 1 : 2);
 #if defined(__aarch64__)
 constexpr ByteSign kSign = ByteSign::Signed;
 #else
 constexpr ByteSign kSign = ByteSign::Unsigned;
 #endif
-constexpr bool kNeedsSpills = Dot::kSaturates;
-constexpr auto multiply = multiply_in_registers<Dot>;
+constexpr bool kNeedsSpills = ByteDot::kSaturates;
+constexpr auto multiply = multiply_in_registers<ByteDot>;
 #endif
 
 // A weight less its zero point fits in 16 bits, which x86 multiplies faster than 32.

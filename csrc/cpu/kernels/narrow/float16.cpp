@@ -12,7 +12,7 @@ namespace mg::cpu::MG_ISA {
 #if defined(MG_VARIANT_fp16fml)
 namespace {
 
-struct Dot : PlainDot {
+struct Float16Dot : PlainDot {
   static constexpr DType kOperand = DType::Float16;
   // Only the first 16 registers can give a lane of 16 bits.
   static MG_INLINE void add(UintVec& sum, UintVec a, UintVec b) {
@@ -38,7 +38,7 @@ const NarrowKernels float16_kernels = {.name = MG_VARIANT_NAME,
                                        .most_words = 1,
                                        .speed = kLanes,
                                        .is_native = true,
-                                       .multiply = multiply_in_registers<Dot>,
+                                       .multiply = multiply_in_registers<Float16Dot>,
                                        .depthwise = convolve_channels<HalfTerm<DType::Float16>>,
                                        .strip_of_columns = strip_of_columns<kLanes, part_halves>,
                                        .strips_of_rows = strips_of_rows<kLanes, part_halves>,
