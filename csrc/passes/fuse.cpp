@@ -89,9 +89,12 @@ ValueId stabilize_log_sum_exp(Pass& pass, const Node& node) {
   const auto total = [&](ops::Tensor x) {
     return ops::Tensor{&graph, graph.add(Op::ReduceSum, {x.id}, sum->attrs)};
   };
-  const ops::Tensor terms{&graph, powers->result()};
-  const ops::Tensor ones = ops::floor(terms);
-  return ops::log1p(total(terms - ones) + (total(ones) - 1)).id;
+  const ops::Tensor x{&graph, shift->operands[0]}, maximum{&graph, shift->operands[1]};
+  // The two sums share no value with each other or with `shift`, as computing one is quicker than storing it.
+  const ops::Tensor gap = x + ops::negative(maximum);
+  const ops::Tensor others = total(ops::where(ops::equal(gap, 0), 0, ops::exp(gap)));
+  const ops::Tensor maxima = total(ops::astype(ops::equal(x, maximum), x.dtype()));
+  return ops::log1p(others + (maxima - 1)).id;
 }
 
 ValueId apply_rules(Pass& pass, const Node& node, Folding folding) {

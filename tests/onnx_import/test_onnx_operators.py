@@ -225,11 +225,7 @@ def test_a_statically_quantised_convolution(device, dtype, filters):
     model = make_model(nodes, [declare("x", IMAGE)], ["y"], constants)
     assert_matches_reference(model, device, {"x": IMAGE}, tolerance=0)
     profile = mpsgraph.onnx.from_proto(model).compile(device="cpu").profile({"x": IMAGE})
-    assert [entry.step for entry in profile if entry.step != "copy"] == [
-        "quantize",
-        "integer conv",
-        "quantize",
-    ]
+    assert [entry.step for entry in profile if entry.step != "copy"] == ["quantize", "integer conv+quantize"]
 
 
 def test_float8_weights(device):

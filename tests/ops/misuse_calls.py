@@ -182,6 +182,8 @@ def running_calls(graph, device):
         use(executable.profile, feeds),
         use(executable.plan, feeds),
         use(executable.dump, feeds),
+        use(mg.jit, mg.tanh, device=device, max_specializations=2).then(lambda made: made(feeds["x"])),
+        use(mg.jit(lambda x, scale: x * scale, device=device), feeds["x"], scale=2),
     ]
 
 
@@ -234,6 +236,9 @@ def importing_calls(graph, device):
     options.add_session_config_entry("key", "value")
     backend = ort.backend
 
+    def export_with_rows(rows):
+        coreml.export(graph, "model.mlpackage", shapes={"x": (rows, 4)})
+
     def run(session):
         return session.run(None, feeds)
 
@@ -260,6 +265,8 @@ def importing_calls(graph, device):
         use(backend.supports_device, device),
         use(coreml.load, "model.mil", function="main", mmap=True),
         use(coreml.from_text, MIL, ".", function="main"),
+        use(coreml.export, graph, "model.mlpackage", shapes={"x": [(3, 4), (5, 4)]}, precision="float16"),
+        use(coreml.Range, 1, 8, 2).then(export_with_rows),
     ]
 
 

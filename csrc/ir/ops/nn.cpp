@@ -129,10 +129,8 @@ Tensor softmax(Tensor x, int64_t axis) {
 Tensor log_softmax(Tensor x, int64_t axis) {
   if (x.rank() == 0) return reshape(log_softmax(flatten(x), axis), {});
   const Tensor wide = widen(x);
-  const Tensor peak = reduce(Op::ReduceMax, wide, Ints{axis}, true);
-  // The difference is spelt in two ways, as it is quicker to compute twice than to store.
-  const Tensor total = sum(exp(wide + negative(peak)), Ints{axis}, true);
-  return astype(wide - peak - log(total), to_float(x).dtype());
+  const Tensor shifted = wide - reduce(Op::ReduceMax, wide, Ints{axis}, true);
+  return astype(shifted - log(sum(exp(shifted), Ints{axis}, true)), to_float(x).dtype());
 }
 
 Tensor linear(const Operand& x, const Operand& weight, const OptionalOperand& bias, bool transposed) {
