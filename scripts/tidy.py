@@ -12,7 +12,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 # For tests, examples and benchmarks that have builds of their own.
 DEFAULT_FLAGS = ["-std=c++20", f"-I{ROOT}/csrc", f"-I{ROOT}/csrc/include"]
-GCC_ONLY_FLAGS = ("-Wno-maybe-uninitialized", "-Wno-restrict", "-fno-semantic-interposition", "-Werror")
+DEFAULT_FLAGS += ['-DMG_KERNEL_FILE="cpu/kernels/narrow/bytes.cpp"']
+GCC_ONLY_FLAGS = ("-Wno-", "-fno-semantic-interposition", "-fvect-cost-model", "-Werror")
 PRECOMPILED_HEADER = r"-Winvalid-pch -include .*?cmake_pch\.hxx\"?"
 KERNEL_FLAGS = ["-DMG_ISA=baseline", "-include", "cpu/kernels/variant.h", "-march=native"]
 
@@ -22,7 +23,7 @@ def flags_by_file(build: Path) -> dict[Path, tuple[str, list[str]]]:
     found = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         words = shlex.split(re.sub(PRECOMPILED_HEADER, "", entry["command"]))
-        flags = [word for word in words[1 : words.index("-o")] if word not in GCC_ONLY_FLAGS]
+        flags = [word for word in words[1 : words.index("-o")] if not word.startswith(GCC_ONLY_FLAGS)]
         path = Path(entry["directory"], entry["file"]).resolve()
         merged = re.findall(r'#include "(.*\.cpp)"', path.read_text()) if path.suffix == ".cxx" else []
         if path.parent.name == "variants":

@@ -89,11 +89,11 @@ class SmallVector {
  private:
   T* in_place() { return reinterpret_cast<T*>(storage_); }
   void release() {
-    if (capacity_ > N) ::operator delete(data_);
+    if (capacity_ > N) ::operator delete(static_cast<void*>(data_));
   }
   [[gnu::noinline]] void grow(size_t capacity) {
     T* larger = static_cast<T*>(::operator new(capacity * sizeof(T)));
-    std::memcpy(static_cast<void*>(larger), data_, size_ * sizeof(T));
+    std::memcpy(static_cast<void*>(larger), static_cast<const void*>(data_), size_ * sizeof(T));
     release();
     data_ = larger;
     capacity_ = static_cast<uint32_t>(capacity);

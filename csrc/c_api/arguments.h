@@ -39,7 +39,7 @@ void check_list(const void* items, size_t count, const char* argument);
 
 template <class T>
 std::span<T> list_of(T* items, size_t count, const char* argument) {
-  check_list(items, count, argument);
+  check_list(static_cast<const void*>(items), count, argument);
   return {items, count};
 }
 

@@ -143,7 +143,7 @@ MilIds MilLowering::run(const MilIds& arguments) {
   for (size_t i = 0; i < arguments.size(); ++i) values_[graph.inputs()[i].value] = arguments[i];
   // After a refusal nothing is written, so any value of the right type lets the search for others go on.
   const auto refuse = [&](const Error& error, const std::string& where, const ValueIds& results) {
-    if (error.kind() != ErrorKind::Unsupported) throw error;
+    if (error.kind() != ErrorKind::Unsupported) throw;
     refusals.add(error.message(), where);
     for (const ValueId result : results) values_[result] = mil.add("refused", type(result), {});
   };

@@ -34,15 +34,16 @@ class Backend {
 
   Handle handle() const { return handle_.get(); }
 
-  Backend& set_array(int attribute, int type, size_t count, const void* values) {
-    check_cudnn(
-        cudnn().cudnnBackendSetAttribute(handle(), attribute, type, static_cast<int64_t>(count), values),
-        kDescribe);
+  template <class T>
+  Backend& set_array(int attribute, int type, size_t count, const T* values) {
+    check_cudnn(cudnn().cudnnBackendSetAttribute(handle(), attribute, type, static_cast<int64_t>(count),
+                                                 static_cast<const void*>(values)),
+                kDescribe);
     return *this;
   }
   template <class T>
   Backend& set(int attribute, int type, T value) {
-    return set_array(attribute, type, 1, static_cast<const void*>(&value));
+    return set_array(attribute, type, 1, &value);
   }
   Backend& set(int attribute, const Ints& values) {
     return set_array(attribute, kAsInt64, values.size(), values.data());

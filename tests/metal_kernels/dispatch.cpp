@@ -24,16 +24,16 @@ int main(int count, char** arguments) {
     std::FILE* file = std::fopen(arguments[i], "r+b");
     std::fseek(file, 0, SEEK_END);
     const auto size = static_cast<size_t>(std::ftell(file));
-    std::rewind(file);
+    std::fseek(file, 0, SEEK_SET);
     addresses.push_back(static_cast<char*>(std::malloc(size)));
     buffers.push_back({file, std::fread(addresses.back(), 1, size, file)});
   }
-  const auto number = [&](int i) { return static_cast<unsigned>(std::atoi(arguments[i])); };
+  const auto number = [&](int i) { return static_cast<unsigned>(std::strtoul(arguments[i], nullptr, 10)); };
   const auto run_thread = reinterpret_cast<standin::RunThread>(dlsym(library, "run_thread"));
   if (const char* fault = standin::run_grid({run_thread, addresses.data(), number(2), number(3), number(4)}))
     return std::fputs(fault, stderr), 1;
   for (size_t i = 0; i < buffers.size(); ++i) {
-    std::rewind(buffers[i].file);
+    std::fseek(buffers[i].file, 0, SEEK_SET);
     std::fwrite(addresses[i], 1, buffers[i].size, buffers[i].file);
     std::fclose(buffers[i].file);
   }

@@ -41,7 +41,10 @@ WITHOUT_ARGUMENTS |= {
 MADE_BY_THE_LIBRARY = {"Backend", "BackendRep", "CommandBuffer", "ComputeEncoder", "DType", "Handle"}
 
 
-@pytest.mark.parametrize(("first", "end"), [(0, 300), pytest.param(300, 10_000, marks=pytest.mark.slow)])
+SLOW_USES = [pytest.param(first, first + 970, marks=pytest.mark.slow) for first in range(300, 10_000, 970)]
+
+
+@pytest.mark.parametrize(("first", "end"), [(0, 300), *SLOW_USES])
 def test_malformed_uses(first, end, device, tmp_path):
     command = [sys.executable, Path(__file__).with_name("misuse.py"), device, str(first), str(end)]
     finished = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")

@@ -155,8 +155,12 @@ def test_branches_and_loops(device):
     check(function, torch.rand(3, 4), others=[(-torch.rand(5, 2),)], device=device)
 
 
+# Before 2.13, PyTorch exports a pool with `ceil_mode` only for sizes as even or odd as the example's.
 @slow
-def test_layers_with_every_size_symbolic(device):
+@pytest.mark.parametrize(
+    "shape", [(3, 4, 14, 6), pytest.param((3, 4, 11, 7), marks=pytest.mark.reference_since(torch="2.13"))]
+)
+def test_layers_with_every_size_symbolic(device, shape):
     def function(x):
         resized = nn.functional.interpolate(x, scale_factor=1.5, mode="bicubic")
         padded = nn.functional.pad(x, (1, 2, -1, x.shape[2] % 3), mode="replicate")
@@ -174,7 +178,7 @@ def test_layers_with_every_size_symbolic(device):
             x.flatten(1).roll(x.shape[0], 1),
         )
 
-    check(function, torch.randn(2, 3, 8, 10), others=[(torch.randn(3, 4, 11, 7),)], device=device)
+    check(function, torch.randn(2, 3, 8, 10), others=[(torch.randn(shape),)], device=device)
 
 
 @slow

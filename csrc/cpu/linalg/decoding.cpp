@@ -161,7 +161,7 @@ void attend_decoding(const Attention& op, int threads) {
     const int64_t end = (task % splits + 1) * op.key_heads / splits;
     step.attend_part(task / splits / parts, task / splits % parts, {first, end - first});
   });
-  const double join_cycles = static_cast<double>(parts * (op.value_features / 4 + 40));
+  const double join_cycles = parts * (op.value_features / 4.0 + 40);
   parallel_for(threads, op.batch * op.heads, join_cycles, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) step.join_parts(row / op.heads, row % op.heads);
   });

@@ -125,7 +125,7 @@ class DirectConvolution final : public Convolution {
     const int64_t pixels = shape_.output_pixels();
     const int64_t channels = shape_.out_channels;
     const int64_t span = kBlockPixels * phases * (transposed_ ? 4 : 1);
-    const auto cycles = static_cast<double>(unit * (weight_bytes() / phases / 48 + channels / 2 + 8));
+    const double cycles = unit * (weight_bytes() / (48.0 * phases) + channels / 2.0 + 8);
     parallel_for(threads_, ceil_div(pixels, unit), cycles, [&](int64_t begin, int64_t end) {
       for (int64_t first = begin * unit; first < std::min(end * unit, pixels); first += span) {
         const int64_t count = std::min({span, end * unit - first, pixels - first});

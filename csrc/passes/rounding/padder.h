@@ -2,6 +2,7 @@
 // value before any op that would mix it with real elements.
 #pragma once
 
+#include <exception>
 #include <initializer_list>
 #include <span>
 #include <utility>
@@ -29,9 +30,11 @@ struct RoundedExtent {
 
 // Thrown by a rule that wants the feeds rounded otherwise: with room to grow to an extent, or else not at
 // all.
-struct Objection {
+struct Objection : std::exception {
+  explicit Objection(Origins origins, int64_t grows_to = 0) : origins(origins), grows_to(grows_to) {}
+
   Origins origins;
-  int64_t grows_to = 0;
+  int64_t grows_to;
 };
 
 // The indices of a padded axis are checked against an extent from here on, which no real axis has. The

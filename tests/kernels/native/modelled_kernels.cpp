@@ -8,4 +8,4 @@
 #include "cpu/kernels/variant.h"
 #include "tile_model.h"
 
-#include MG_KERNEL_FILE
+#include MG_KERNEL_FILE  // NOLINT(bugprone-suspicious-include)

@@ -8,7 +8,7 @@ namespace {
 // `Count` values of V, which is `Vec` or `float`, from this column on.
 template <class V, int Count>
 MG_INLINE void sum_columns(const WeightedRows& sum, int64_t point, int64_t column) {
-  constexpr int64_t kWidth = sizeof(V) / sizeof(float);
+  constexpr int64_t kWidth = sizeof(V) == sizeof(float) ? 1 : kLanes;
   V totals[Count] = {};
   for (int64_t t = 0, at = point; t < sum.terms; ++t, at += sum.term_stride) {
     const float weight = sum.weights[at];

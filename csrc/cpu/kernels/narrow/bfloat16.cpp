@@ -50,7 +50,7 @@ struct Bfloat16Dot : PlainDot {
 constexpr int64_t kStripColumns = kLanes;
 constexpr int64_t kFewestWords = Bfloat16Dot::kPairsRows ? 2 : 1;
 constexpr int64_t kMostWords = kFewestWords;
-constexpr double kSpeed = 2 * kLanes * kFewestWords / Bfloat16Dot::kParts;
+constexpr double kSpeed = 2.0 * kLanes * kFewestWords / Bfloat16Dot::kParts;
 constexpr bool kIsNative = Bfloat16Dot::kParts == 1;
 constexpr auto multiply = multiply_in_registers<Bfloat16Dot>;
 #endif

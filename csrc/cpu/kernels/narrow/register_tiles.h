@@ -102,7 +102,7 @@ void multiply_tile(const WordBlock& block, int64_t row, int64_t strip, uint32_t*
       b += kWords * sizeof(Vec);
       at += kWords * kWordSize;
     };
-    do {
+    do {  // NOLINT(bugprone-infinite-loop): `step` advances `at`
       step(sums);
       if (kAlternates && at < end) step(others);
     } while (at < end);
