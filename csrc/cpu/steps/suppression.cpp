@@ -120,8 +120,8 @@ struct Suppression {
     for (Candidate* next = first; next < end && picks.count() < limit; ++next) {
       // Only as many are sorted as seem to be needed.
       if (next == sorted) {
-        sorted += std::min<int64_t>(end - next,
-                                    std::max(2 * (next - first), most_picks() * 5 / 4 + kSpareCandidates));
+        sorted += std::min<int64_t>(
+            end - next, std::max<int64_t>(2 * (next - first), most_picks() * 5 / 4 + kSpareCandidates));
         std::nth_element(next, sorted, end);
         std::sort(next, sorted);
       }
