@@ -34,7 +34,7 @@ class DecodingStep {
     thread_local std::vector<float> sums;
     thread_local std::vector<PartialSoftmax> softmaxes;
     const auto count = static_cast<size_t>(op.batch * parts * op.heads);
-    sums.resize(std::max(sums.size(), count * op.value_features));
+    sums.resize(std::max<size_t>(sums.size(), count * op.value_features));
     softmaxes.resize(std::max(softmaxes.size(), count));
     sums_ = sums.data();
     softmaxes_ = softmaxes.data();
