@@ -25,6 +25,7 @@ void bind_graph(py::module_& module);
 void bind_formats(py::module_& module);
 void bind_executable(py::module_& module);
 void bind_metal(py::module_& module);
+void bind_sentences(py::module_& module);
 
 // Use this, never pybind11's `gil_scoped_release`, which aborts the process when a daemon thread is still in
 // its scope as the interpreter exits.

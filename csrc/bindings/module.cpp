@@ -39,5 +39,6 @@ PYBIND11_MODULE(_core, module) {
   bind_formats(module);
   bind_executable(module);
   bind_metal(module);
+  bind_sentences(module);
   guard_classes(module);
 }

@@ -25,7 +25,7 @@ def bert(limit):
 
 @pytest.mark.parametrize("limit", [4, 20])
 def test_random_texts(limit, monkeypatch):
-    monkeypatch.setattr(words, "_MOST_WORDS", 300)
+    monkeypatch.setattr(words, "_MOST_BYTES", 30_000)
     tokenizer, draw = bert(limit), random.Random(0)
     assert words.reads_word_by_word(tokenizer)
     remembering = words.Words(tokenizer, limit)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left, insort
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
+
+from mpsgraph._core import fit_into_rows
 
 Ints = NDArray[np.int32]
 
@@ -47,6 +49,7 @@ class Batch:
     slots: Ints
 
 
+@cache
 def _width_for(tokens: int) -> int:
     """16, 32, 48, 64, and then two widths to each doubling."""
     step = max(16, 1 << max((tokens - 1).bit_length() - 2, 0))
@@ -57,22 +60,15 @@ def _fill_rows(lengths: Ints) -> tuple[Ints, list[int]]:
     """Best fit, longest first. Gives each sentence's row, column and slot, and each row's used places."""
     sizes = np.maximum(lengths, _FEWEST_PLACES)
     order = np.argsort(-sizes, kind="stable")
-    places, counts = [], []
-    used: list[int] = []
-    gaps: list[tuple[int, int]] = []
-    for size in sizes[order].tolist():
-        found = bisect_left(gaps, (size, 0))
-        if found < len(gaps):
-            gap, row = gaps.pop(found)
-        else:
-            gap, row = max(_ROW_TOKENS, _width_for(size)), len(used)
-            used.append(0)
-            counts.append(0)
-        places.append((row, used[row], counts[row]))
-        used[row] += size
-        counts[row] += 1
-        insort(gaps, (gap - size, row))
-    return np.array(places, np.int32)[np.argsort(order)], used
+    falling = sizes[order].tolist()
+    widths = [_width_for(size) if size > _ROW_TOKENS else _ROW_TOKENS for size in falling]
+    places, used = fit_into_rows(falling, widths)
+    return np.array(places, np.int32).reshape(-1, 3)[np.argsort(order)], used
+
+
+def _runs(firsts: NDArray[np.integer], lengths: Ints) -> NDArray[np.intp]:
+    """Each first number and those that follow it, as many as its length says, end to end."""
+    return np.repeat(firsts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
 
 
 def _split(rows: NDArray[np.intp], most: int) -> Iterator[NDArray[np.intp]]:
@@ -102,15 +98,12 @@ def make_batches(sentences: Sentences, batch_tokens: int, *, packs: bool, widest
             row, start, slot = row_in_batch[places[members, 0]], places[members, 1], places[members, 2]
             length = lengths[members]
 
-            # For each token: which member it belongs to, and how far into it it lies.
-            owner = np.repeat(np.arange(len(members)), length)
-            within = np.arange(len(owner)) - (np.cumsum(length) - length)[owner]
-            source, target = offsets[members][owner] + within, (row * width + start)[owner] + within
+            source, target = _runs(offsets[members], length), _runs(row * width + start, length)
             by_token = {
                 "ids": sentences.ids[source],
                 "types": sentences.types[source],
-                "starts": start[owner],
-                "ends": (start + length)[owner],
+                "starts": np.repeat(start, length),
+                "ends": np.repeat(start + length, length),
             }
             feeds = {name: np.zeros((len(rows), width), np.int32) for name in by_token}
             for name, values in by_token.items():

@@ -6,12 +6,14 @@ from array import array
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from mpsgraph._core import WordTable
+
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
 ID_BYTES = 4
-_MOST_WORDS = 100_000
-_LONGEST_WORD = 40
+# About 100,000 words.
+_MOST_BYTES = 11_000_000
 
 
 def packed(ids: Sequence[int]) -> bytes:
@@ -42,24 +44,17 @@ class Words:
         place = sample.sequence_ids.index(0)
         self._opening, self._closing = packed(sample.ids[:place]), packed(sample.ids[place + 1 :])
         self._room = limit * ID_BYTES - len(self._opening + self._closing)
-        self._known: dict[str, bytes] = {}
+        self._table = WordTable()
 
     def encode(self, texts: Sequence[str]) -> list[bytes]:
-        if len(self._known) > _MOST_WORDS:
-            self._known = {}
-        known, bodies, waiting = self._known, [], {}
-        for index, text in enumerate(texts):
-            words = text.split(" ")
-            try:
-                bodies.append(b"".join(map(known.__getitem__, words)))
-            except KeyError:
-                bodies.append(b"")
-                waiting[index] = words
-        if waiting:
-            new = [*{word for words in waiting.values() for word in words if word not in known}]
-            encodings = self._tokenizer.encode_batch_fast(new, add_special_tokens=False)
-            found = {word: packed(encoding.ids) for word, encoding in zip(new, encodings, strict=True)}
-            for index, words in waiting.items():
-                bodies[index] = b"".join([found[word] if word in found else known[word] for word in words])
-            known.update({word: ids for word, ids in found.items() if len(word) <= _LONGEST_WORD})
-        return [self._opening + body[: self._room] + self._closing for body in bodies]
+        if self._table.nbytes() > _MOST_BYTES:
+            self._table = WordTable()
+        table = self._table
+        bodies, unknown = table.look_up(texts, self._room)
+        if unknown:
+            words = list(unknown)
+            encodings = self._tokenizer.encode_batch_fast(words, add_special_tokens=False)
+            for word, encoding in zip(words, encodings, strict=True):
+                table.add(word, packed(encoding.ids))
+            bodies, _ = table.look_up(texts, self._room)
+        return [self._opening + body + self._closing for body in bodies]
