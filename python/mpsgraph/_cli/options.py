@@ -22,13 +22,15 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 def add_compiling(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="metal, cuda or cpu (default: the best one)")
-    parser.add_argument("--threads", type=positive, metavar="N", help="CPU threads (default: all)")
+    parser.add_argument(
+        "--threads", type=positive, metavar="N", help="CPU threads (default: MPSGRAPH_THREADS, or else all)"
+    )
     parser.add_argument("--precision", choices=["float16", "bfloat16"], help="compute in a shorter float")
     parser.add_argument("--activations", choices=["int8"], help="round what multiplies quantised weights")
     parser.add_argument(
         "--round-shapes",
         action=argparse.BooleanOptionalAction,
-        help="pad dimensions that keep changing to a few sizes (default: all on a GPU, a cache on the CPU)",
+        help="pad dimensions that keep changing to a few sizes (by default, where that pays)",
     )
 
 
