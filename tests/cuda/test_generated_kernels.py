@@ -1,5 +1,7 @@
 """Without a GPU: the kernels that the CUDA device writes compile with NVRTC, and their cache is sound."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -30,7 +32,13 @@ def test_the_op_cases_compile(group):
     for position, case in list(enumerate(CASES))[group::GROUPS]:
         graph = mg.Graph()
         dtype = case.dtypes[position % len(case.dtypes)]
-        sources.append(kernels_of(graph, case.build(graph, case.sample(LARGE, dtype), False)))
+        outputs = case.build(graph, case.sample(LARGE, dtype), False)
+        try:
+            sources.append(kernels_of(graph, outputs))
+        except mg.UnsupportedError as error:
+            # These are the CPU's stages, and it has kernels for some ops that are loops on CUDA.
+            assert re.search(r"no kernel for (for|while) ", str(error))
+            assert re.search(r"mps\.(determinant|non_max_suppression|recurrent)", graph.dump())
     assert sum("__global__" in source for source in sources) > len(sources) / 2
 
 

@@ -105,7 +105,9 @@ def test_each_barrier_is_missed_when_it_is_taken_out(under, case, barrier, tmp_p
         return BARRIER.join(parts[: barrier + 1]) + BARRIER.join(parts[barrier + 1 :])
 
     program = ALL[case](False)
-    with pytest.raises(SanitizerError, match="data race"):
+    # This one guards the keys' addresses, so a thread that does not wait may fault before the race shows.
+    guards_addresses = (case, barrier) == ("attention/unsplit", 2)
+    with pytest.raises(SanitizerError, match="data race|SEGV" if guards_addresses else "data race"):
         replay(program, tmp_path, planting(under["thread"], program.kernel, without_barrier))
 
 
