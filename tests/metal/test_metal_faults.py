@@ -52,6 +52,7 @@ OPERATIONS = {
 def test_any_allocation_may_fail(standin, name):
     refusals = 0
     with standin.playing(macos=27):
+        OPERATIONS[name]()  # a kernel that failed its first use here would be lost to later tests
         for nth in itertools.count(1):
             mg.metal.trim()
             with standin.failing_allocation(nth) as has_failed:

@@ -6,7 +6,7 @@ function(instrument target original pattern)
   list(FILTER sources INCLUDE REGEX "${pattern}")
   target_sources(${target} PRIVATE ${sources})
   # As link items these come last, so that the linker keeps the instrumented copy of each inline function.
-  target_link_libraries(${target} PRIVATE "$<FILTER:$<TARGET_OBJECTS:${original}>,EXCLUDE,${pattern}>")
+  target_link_libraries(${target} PRIVATE "$<FILTER:$<TARGET_OBJECTS:${original}>,EXCLUDE,${pattern}|cmake_pch>")
   get_property(kernels TARGET ${original} PROPERTY INTERFACE_SOURCES)
   target_link_libraries(${target} PRIVATE ${kernels})
   target_include_directories(${target} PRIVATE $<TARGET_PROPERTY:${original},INCLUDE_DIRECTORIES>)
