@@ -60,9 +60,7 @@ std::optional<bool> match_gate(const Graph& graph, ValueId value, ValueId x) {
 // A constant that runs along a convolution's channels, as a vector.
 ValueId per_channel(Pass& pass, ValueId value, const Dims& result) {
   const TensorData* data = pass.graph().constant(value);
-  if (!data || data->rank() + 1 < result.size() || data->rank() > result.size()) return kNoValue;
-  const int64_t channels = data->shape[data->rank() + 1 - result.size()];
-  return result[1] == Dim(channels) && data->count() == channels ? pass.reshape(value, {channels}) : kNoValue;
+  return data && runs_along_channels(data->shape, result) ? pass.reshape(value, {data->count()}) : kNoValue;
 }
 
 // Whether weights can take these factors, or divisors, without overflowing where the result would not.
@@ -99,6 +97,9 @@ ValueId stabilize_log_sum_exp(Pass& pass, const Node& node) {
 
 ValueId apply_rules(Pass& pass, const Node& node, Folding folding) {
   if (node.op == Op::Log) return stabilize_log_sum_exp(pass, node);
+  if (node.op == Op::Cast && folding == Folding::Weights) {
+    if (const ValueId conv = fuse_half_batch_norm(pass, node); conv != kNoValue) return conv;
+  }
   if (node.op == Op::MatMul) {
     const ValueId attention = fuse_attention(pass, node);
     return attention != kNoValue ? attention : fuse_linear(pass, node);
@@ -125,6 +126,12 @@ Scaled split_factor(const Graph& graph, ValueId value) {
   const auto scaled =
       node->op == Op::Divide ? split(node->operands[0], node->operands[1]) : either_order(*node, split);
   return scaled.value_or(Scaled{value, 1});
+}
+
+bool runs_along_channels(const Shape& shape, const Dims& result) {
+  if (shape.size() + 1 < result.size() || shape.size() > result.size()) return false;
+  const int64_t channels = shape[shape.size() + 1 - result.size()];
+  return result[1] == Dim(channels) && element_count(shape) == channels;
 }
 
 ValueId as_vector(Pass& pass, ValueId value, const Dims& dims) {

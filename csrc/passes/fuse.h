@@ -12,6 +12,7 @@ Graph fuse(const Graph& graph, Folding folding);
 // The rules, each of which may give a value of another type than the node's; `fuse` then ignores it.
 ValueId fuse_linear(Pass& pass, const Node& node);
 ValueId fuse_into_convolution(Pass& pass, const Node& node, Folding folding);
+ValueId fuse_half_batch_norm(Pass& pass, const Node& node);
 ValueId fuse_norm(Pass& pass, const Node& node);
 ValueId fuse_gelu(Pass& pass, const Node& node);
 ValueId fuse_attention(Pass& pass, const Node& node);
@@ -23,6 +24,9 @@ struct Scaled {
 };
 // Looks through one multiplication or division by a one-element constant; otherwise the factor is 1.
 Scaled split_factor(const Graph& graph, ValueId value);
+
+// Whether an operand of this shape has one number for each channel of a convolution's result.
+bool runs_along_channels(const Shape& shape, const Dims& result);
 
 // The value as a vector, when it runs along the last of `dims` and broadcasts along the others; else
 // `kNoValue`.

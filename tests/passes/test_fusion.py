@@ -3,6 +3,7 @@
 import math
 import re
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -303,6 +304,45 @@ def test_a_scale_that_would_overflow_the_weights_stays_outside_a_convolution(dev
     exe = g.compile(scale(mg.nn.conv1d(g.placeholder(x.shape, dtype), weight)), device=device)
     with np.errstate(divide="ignore"):
         np.testing.assert_array_equal(exe(x).numpy(), scale(128 * x.sum(1, keepdims=True)))
+
+
+def half_convolution_and_batch_norm(device, dtype, channels, has_bias=False, gain=1.0, mean=0.0, size=1.0):
+    """Checks the result against float64, and returns the ops."""
+
+    def rounded(values):
+        return np.asarray(values).astype(dtype)
+
+    x, weight = rounded(normal(2, 5, 7) * size), rounded(normal(channels, 5, 1) / 2)
+    own_bias, shift = rounded(normal(channels) * has_bias), rounded(normal(channels))
+    centre, variance = rounded(normal(channels) + mean), rounded(rng.uniform(0.5, 2, channels))
+    scale = rounded(rng.uniform(0.5, 2, channels) * gain)
+    g = mg.Graph()
+    convolved = mg.nn.conv1d(g.placeholder(x.shape, dtype), weight, own_bias if has_bias else None)
+    exe = g.compile(mg.nn.batch_norm(convolved, centre, variance, scale, shift), device=device)
+
+    own_bias, shift, centre, variance, scale = (
+        np.float64(vector)[:, None] for vector in (own_bias, shift, centre, variance, scale)
+    )
+    sums = np.float64(weight)[:, :, 0] @ np.float64(x) + own_bias
+    expected = (sums - centre) / np.sqrt(variance + 1e-5) * scale + shift
+    tolerance = 2 * float(ml_dtypes.finfo(dtype).eps) * np.abs(expected).max()
+    np.testing.assert_allclose(np.float64(exe(x).numpy()), expected, rtol=0, atol=tolerance)
+    return set(re.findall(r'"mps\.(\w+)"', exe.dump())) - {"placeholder", "constant"}
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize(("channels", "has_bias"), [(4, False), (4, True), (1500, False), (1500, True)])
+def test_a_half_precision_batch_norm_merges_into_a_convolution(device, dtype, channels, has_bias):
+    assert half_convolution_and_batch_norm(device, dtype, channels, has_bias) == {"conv"}
+
+
+@pytest.mark.parametrize(
+    "extremes",
+    [{"gain": 8000.0, "size": 0.01}, {"gain": 1e-6, "size": 5000.0}, {"mean": 8000.0}],
+    ids=["large weights", "subnormal weights", "large bias"],
+)
+def test_a_batch_norm_that_float16_weights_cannot_hold_stays_outside(device, extremes):
+    assert "multiply" in half_convolution_and_batch_norm(device, np.float16, 4, **extremes)
 
 
 def test_a_long_row_of_pads_merges_without_recursion():
