@@ -68,7 +68,8 @@ def _fill_rows(lengths: Ints) -> tuple[Ints, list[int]]:
 
 def _runs(firsts: NDArray[np.integer], lengths: Ints) -> NDArray[np.intp]:
     """Each first number and those that follow it, as many as its length says, end to end."""
-    return np.repeat(firsts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
+    offsets: NDArray[np.intp] = np.repeat(firsts - (np.cumsum(lengths) - lengths), lengths)
+    return offsets + np.arange(len(offsets))
 
 
 def _split(rows: NDArray[np.intp], most: int) -> Iterator[NDArray[np.intp]]:
