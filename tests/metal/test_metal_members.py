@@ -101,7 +101,7 @@ def test_metal4_work_is_ordered_with_the_rest(standin):
     first, second, third = (
         mg.TensorData.zeros(shape, mg.float32, device) for shape in [(6,), (3, 2), (2, 3)]
     )
-    with standin.recording() as record, standin.paused():
+    with standin.playing(macos=27), standin.recording() as record, standin.paused():
         before, middle, after = (device.command_buffer(metal4) for metal4 in (False, True, False))
         identity.reshape(VALUES, (6,), command_buffer=before, out=first)
         identity.reshape(first, (3, 2), command_buffer=middle, out=second)
@@ -121,5 +121,9 @@ def test_a_graph_cannot_be_encoded_for_metal4(standin):
 
 
 def test_metal4_needs_such_a_gpu(standin):
-    with standin.hardware(no_metal4_gpu=True), pytest.raises(mg.UnsupportedError, match="not a Metal 4 GPU"):
+    with (
+        standin.playing(macos=27),
+        standin.hardware(no_metal4_gpu=True),
+        pytest.raises(mg.UnsupportedError, match="not a Metal 4 GPU"),
+    ):
         mg.Device("metal").command_buffer(metal4=True)
