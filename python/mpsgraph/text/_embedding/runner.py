@@ -110,8 +110,7 @@ class Runner:
         source, size, done = iter(texts), _FIRST_REQUEST_TEXTS, 0
         while part := list(islice(source, size)):
             for index, text in enumerate(part, done):
-                if not (isinstance(text, str) and text.isascii()):  # spares most texts the making of a name
-                    check_text(text, f"text {index}")
+                check_text(text, f"text {index}")
             yield part
             done += len(part)
             size = min(2 * size, self._batch_tokens // _TOKENS_PER_TEXT)
