@@ -132,7 +132,7 @@ CodedWeight CodedWeight::from_blocks(const Graph& graph, const Node& node) {
     const auto parameter = [&](size_t operand) {
       const TensorData& values = *graph.constant(node.operands[operand]);
       const int64_t index = values.rank() == 0 ? 0 : first / block;
-      return load_double(values.dtype, values.address() + index * itemsize(values.dtype));
+      return number_at(values, index);
     };
     const uint8_t* unit = data + first / format.elements * format.bytes;
     const auto group = static_cast<int>(first % format.elements / format.group);

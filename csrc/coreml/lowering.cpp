@@ -26,7 +26,7 @@ TensorData converted(const TensorData& data, DType dtype, bool saturates) {
   const TensorData result = TensorData::allocate(dtype, data.shape);
   const int64_t count = data.count();
   for (int64_t i = 0; i < count; ++i) {
-    const double value = load_double(data.dtype, data.address() + i * itemsize(data.dtype));
+    const double value = number_at(data, i);
     const bool is_sentinel = data.dtype == DType::Int64 && std::abs(value) >= kLeastSentinel;
     if (dtype == DType::Int32 && (value < INT32_MIN || value > INT32_MAX) && !saturates && !is_sentinel)
       fail(ErrorKind::Unsupported, "an integer constant that does not fit in int32");

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <numeric>
 
+#include "base/element.h"
 #include "base/error.h"
 
 namespace mg {
@@ -99,6 +100,10 @@ void check_view(const TensorData& data) {
     fail(ErrorKind::Bounds, data.dtype, data.shape, " with strides ", data.strides, " at offset ",
          data.offset, " does not fit in a buffer of ", data.buffer->size(), " bytes");
   }
+}
+
+double number_at(const TensorData& data, int64_t index) {
+  return load_double(data.dtype, data.address() + index * itemsize(data.dtype));
 }
 
 bool same_view(const TensorData& a, const TensorData& b) {

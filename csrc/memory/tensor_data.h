@@ -51,6 +51,9 @@ struct TensorData {
 // Raises a shape or bounds error unless the view lies inside its buffer.
 void check_view(const TensorData& data);
 
+// One element of a dense view, by its flat index.
+double number_at(const TensorData& data, int64_t index);
+
 // Whether both address the same elements in the same order, even through different buffers.
 bool same_view(const TensorData& a, const TensorData& b);
 // Whether some byte may belong to both; never false when one does.

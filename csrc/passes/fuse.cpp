@@ -128,6 +128,12 @@ Scaled split_factor(const Graph& graph, ValueId value) {
   return scaled.value_or(Scaled{value, 1});
 }
 
+ValueId before_rounding(const Graph& graph, ValueId value) {
+  const Node* cast = graph.producer(value, Op::Cast);
+  const bool rounds = cast && is_half(graph.dtype(value)) && graph.dtype(cast->operands[0]) == DType::Float32;
+  return rounds ? cast->operands[0] : value;
+}
+
 bool runs_along_channels(const Shape& shape, const Dims& result) {
   if (shape.size() + 1 < result.size() || shape.size() > result.size()) return false;
   const int64_t channels = shape[shape.size() + 1 - result.size()];

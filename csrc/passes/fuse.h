@@ -25,6 +25,10 @@ struct Scaled {
 // Looks through one multiplication or division by a one-element constant; otherwise the factor is 1.
 Scaled split_factor(const Graph& graph, ValueId value);
 
+// The float32 value that this half was cast from, or else the value itself. Products accumulate in float32,
+// so rounding an operand first gains nothing.
+ValueId before_rounding(const Graph& graph, ValueId value);
+
 // Whether an operand of this shape has one number for each channel of a convolution's result.
 bool runs_along_channels(const Shape& shape, const Dims& result);
 

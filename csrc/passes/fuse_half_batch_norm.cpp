@@ -26,8 +26,7 @@ struct ChannelStep {
 
 std::vector<float> as_floats(const TensorData& data) {
   std::vector<float> numbers(data.count());
-  for (size_t i = 0; i < numbers.size(); ++i)
-    numbers[i] = static_cast<float>(load_double(data.dtype, data.address() + i * itemsize(data.dtype)));
+  for (int64_t i = 0; i < data.count(); ++i) numbers[i] = static_cast<float>(number_at(data, i));
   return numbers;
 }
 
@@ -108,12 +107,10 @@ ValueId merge(Pass& pass, const Node& conv, const std::vector<float>& factors, s
 ValueId fuse_half_batch_norm(Pass& pass, const Node& node) {
   const Graph& graph = pass.graph();
   const DType dtype = graph.dtype(node.result());
-  const Dims& dims = graph.type(node.result()).dims;
-  const bool narrows = (dtype == DType::Float16 || dtype == DType::BFloat16) &&
-                       graph.dtype(node.operands[0]) == DType::Float32;
-  if (!narrows || dims.size() < 3) return kNoValue;
+  const ValueId wide = before_rounding(graph, node.result());
+  if (wide == node.result() || graph.rank(wide) < 3) return kNoValue;
 
-  ChannelStep shift = undo_step(pass, node.operands[0], Op::Add);
+  ChannelStep shift = undo_step(pass, wide, Op::Add);
   ChannelStep scale = undo_step(pass, shift.input, Op::Multiply);
   const Node* widen = graph.producer(scale.input, Op::Cast);
   const Node* conv = widen ? graph.producer(widen->operands[0], Op::Conv) : nullptr;

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "ir/block_formats.h"
 #include "memory/weight_cache.h"
+#include "passes/fuse.h"
 #include "passes/simplify.h"
 
 namespace mg {
@@ -20,13 +21,6 @@ ValueId before_reshapes(const Graph& graph, ValueId value) {
     value = reshape->operands[0];
   }
   return value;
-}
-
-// Products accumulate in float32, so rounding an operand to a half first gains nothing.
-ValueId before_rounding(const Graph& graph, ValueId value) {
-  const Node* cast = graph.producer(value, Op::Cast);
-  const bool rounds = cast && is_half(graph.dtype(value)) && graph.dtype(cast->operands[0]) == DType::Float32;
-  return rounds ? cast->operands[0] : value;
 }
 
 // The matrix whose first columns the value is, or else the value.
@@ -339,7 +333,7 @@ bool has_narrow_weight(const Graph& graph, const Node& node) {
 double QuantizationParameter::entry(const Graph& graph, int64_t index, double if_absent) const {
   if (value == kNoValue) return if_absent;
   const TensorData& data = *graph.constant(value);
-  return load_double(data.dtype, data.address() + index % count * itemsize(data.dtype));
+  return number_at(data, index % count);
 }
 
 bool DequantizedBytes::suits_integers(const Graph& graph) const {

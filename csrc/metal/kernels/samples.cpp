@@ -61,10 +61,6 @@ double tolerance(DType dtype) {
   return dtype == DType::Float16 ? 3e-3 : 1e-4;
 }
 
-double number_at(const TensorData& data, int64_t i) {
-  return load_double(data.dtype, data.address() + i * itemsize(data.dtype));
-}
-
 std::string why_unequal(const TensorData& result, const TensorData& expected, double share, int64_t excused) {
   const double allowed = share * largest_magnitude(expected);
   const int64_t size = itemsize(expected.dtype);

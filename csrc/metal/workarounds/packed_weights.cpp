@@ -18,7 +18,7 @@ bool holds_only_bytes(const TensorData* constant) {
   if (!constant) return false;
   const int64_t count = constant->count();
   for (int64_t i = 0; i < count; ++i) {
-    const double value = load_double(constant->dtype, constant->address() + i * itemsize(constant->dtype));
+    const double value = number_at(*constant, i);
     if (value < 0 || value > 255 || value != std::floor(value)) return false;
   }
   return true;

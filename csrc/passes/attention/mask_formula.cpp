@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/element.h"
 #include "ir/ops/ops.h"
 #include "passes/constant_value.h"
 #include "passes/pass.h"
@@ -73,10 +72,6 @@ Tensor with_mask_axes(Graph& graph, const Placed& placed) {
   return ops::reshape(ops::permute_dims({&graph, placed.value}, order), shape);
 }
 
-double element(const TensorData& data, int64_t index) {
-  return load_double(data.dtype, data.address() + index * itemsize(data.dtype));
-}
-
 // slope * j + offset, at key j. The offset is int64, and is the same for all keys.
 struct Line {
   int64_t slope;
@@ -92,10 +87,10 @@ std::optional<Line> constant_line(Graph& graph, const Placed& placed) {
     return std::nullopt;
   const std::optional<TensorData> data = constant_value(graph, placed.value, Folding::Always);
   if (!data) return std::nullopt;
-  const double first = element(*data, 0);
-  const double slope = along_keys ? element(*data, 1) - first : 0;
+  const double first = number_at(*data, 0);
+  const double slope = along_keys ? number_at(*data, 1) - first : 0;
   for (int64_t i = 0; i < count; ++i) {
-    const double value = element(*data, i);
+    const double value = number_at(*data, i);
     if (value != std::floor(value) || std::fabs(value) > kLargestWhole) return std::nullopt;
     if (along_keys && value != first + slope * static_cast<double>(i)) return std::nullopt;
   }
@@ -175,7 +170,7 @@ std::optional<size_t> MaskFormula::read(Placed placed, bool may_be_addend) {
 
   Step::Kind kind = is_bool ? Step::Kind::Flag : Step::Kind::Addend;
   const TensorData* constant = graph_.constant(placed.value);
-  if (constant && is_filled_with(graph_, placed.value, element(*constant, 0))) {
+  if (constant && is_filled_with(graph_, placed.value, number_at(*constant, 0))) {
     kind = Step::Kind::Number;
   } else if (const std::optional<size_t> step = read_operands(placed, may_be_addend)) {
     return step;
@@ -257,7 +252,7 @@ std::vector<double> MaskFormula::table() const {
   const std::optional<TensorData> data =
       constant_value(graph_, ops::broadcast_to(replay(column, false), {count}).id, Folding::Always);
   std::vector<double> values(count, NAN);
-  for (int64_t i = 0; data && i < count; ++i) values[i] = element(*data, i);
+  for (int64_t i = 0; data && i < count; ++i) values[i] = number_at(*data, i);
   return values;
 }
 
