@@ -3,6 +3,7 @@
 The sentences are those of Python's own reference manual, which every installation has. On the CPU the peers
 are sentence-transformers and ONNX Runtime, each in its fastest arrangement. On CUDA the peer is transformers
 in float16, with batches sorted by length, and the model has random weights so that nothing is downloaded.
+There the sentences repeat, so ours is also timed after it has forgotten the words that it remembers.
 """
 
 import argparse
@@ -110,6 +111,11 @@ def timed(encode: Encode, texts: list[str]) -> tuple[float, np.ndarray]:
     return len(texts) / (time.perf_counter() - start), vectors
 
 
+def on_first_meeting(embedder: Embedder, texts: list[str]) -> np.ndarray:
+    embedder._backbone._words.forget()
+    return embedder.encode(texts, normalize=True)
+
+
 def show_memory(embedder: Embedder) -> None:
     stream = embedder.stream(itertools.cycle(sentences(10_000)))
     for total, more in [(10_000, 10_000), (100_000, 90_000)]:
@@ -151,6 +157,8 @@ def main() -> None:
             expected.append(trials[best][1])
         for precision, embedder in embedders.items():
             engines[f"mpsgraph, {precision or 'float32'}"] = encode = partial(embedder.encode, normalize=True)
+            if not on_cpu:
+                engines[f"mpsgraph, {precision}, first meeting"] = partial(on_first_meeting, embedder)
             found = encode(texts)
             for vectors in expected:
                 np.testing.assert_allclose(found, vectors, atol=1e-2 if precision else 1e-4)

@@ -464,10 +464,25 @@ class Executable:
     def _cache_info(self) -> tuple[int, int, int, int]: ...
     def _close(self) -> None: ...
 
-class WordTable:
-    def add(self, word: str, ids: bytes, /) -> None: ...
-    def nbytes(self) -> int: ...
-    def look_up(self, texts: Sequence[str], room: int, /) -> tuple[list[bytes], set[str]]: ...
+class WordPieces:
+    def __init__(
+        self,
+        first: dict[str, int],
+        later: dict[str, int],
+        added: dict[str, int],
+        longest_word: int,
+        lowers: builtins.bool,
+        /,
+    ) -> None: ...
+    def encode(
+        self,
+        texts: Sequence[str],
+        opening: list[int],
+        room: int,
+        closing: list[int],
+        ask: Callable[[list[str]], list[list[int]]],
+        /,
+    ) -> tuple[bytes, bytes]: ...
 
 def fit_into_rows(sizes: list[int], widths: list[int], /) -> tuple[list[int], list[int]]: ...
 def count_ctrl_c() -> int: ...

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from itertools import chain
+from array import array
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from .._tokenizer import load_tokenizer
 from .encoders import FAMILIES, Layers, encode, family_of, first_position
 from .packing import Ints, Sentences
 from .pooling import pool
-from .words import ID_BYTES, Words, packed, reads_word_by_word
+from .words import Words, reads_word_by_word
 
 _ONNX_FILES = ("onnx/model.onnx", "model.onnx")
 _DEFAULT_LIMIT = 512
@@ -80,36 +80,33 @@ class Backbone:
     def tokenize(self, texts: Sequence[str], first: str | None = None, skipped: int = 0) -> Sentences:
         """With `first`, each sentence is the pair of that and a text."""
         if first is None:
-            ids = self._token_ids(texts)
-            types = np.zeros(sum(map(len, ids)) // ID_BYTES, np.int32)
+            ids, lengths = self._token_ids(texts)
+            types = np.zeros_like(ids)
         else:
             pairs = self._tokenizer.encode_batch_fast([(first, text) for text in texts])
-            ids = [packed(pair.ids) for pair in pairs]
-            types = np.fromiter(chain.from_iterable(pair.type_ids for pair in pairs), np.int32)
-            types *= self.config.count("type_vocab_size", 2, least=0) > 1
-        lengths = np.array(list(map(len, ids)), np.int32) // ID_BYTES
-        return Sentences(
-            np.frombuffer(b"".join(ids), np.int32), types, lengths, np.full(len(ids), skipped, np.int32)
-        )
+            ids, lengths = _end_to_end(pair.ids for pair in pairs)
+            types, _ = _end_to_end(pair.type_ids for pair in pairs)
+            types = types * (self.config.count("type_vocab_size", 2, least=0) > 1)
+        return Sentences(ids, types, lengths, np.full(len(texts), skipped, np.int32))
 
     def count_prompt(self, prompt: str) -> int:
         """How many tokens a text starts with on account of this prompt, the opening special one included."""
         is_special = self._tokenizer.encode(prompt).special_tokens_mask
         return len(is_special) - sum(is_special[-1:]) if prompt else 0
 
-    def _token_ids(self, texts: Sequence[str]) -> list[bytes]:
-        # The tokenizer would read all of a huge text before it truncates it.
+    def _token_ids(self, texts: Sequence[str]) -> tuple[Ints, Ints]:
+        read = self._words.encode if self._words else self._whole_texts
         longest = self.limit * _CHARACTERS_PER_TOKEN
-        cut = self._truncates_right
-        heads = [text[:longest].rpartition(" ")[0] if cut and len(text) > longest else text for text in texts]
-        ids = self._words.encode(heads) if self._words else self._whole_texts(heads)
-        for index, (head, text) in enumerate(zip(heads, texts, strict=True)):
-            if head is not text and len(ids[index]) < self.limit * ID_BYTES:
-                ids[index] = self._whole_texts([text])[0]
-        return ids
+        if not self._truncates_right or max(map(len, texts)) <= longest:
+            return read(texts)
+        # The tokenizer would read all of a huge text before it truncates it.
+        heads = [text[:longest].rpartition(" ")[0] if len(text) > longest else text for text in texts]
+        ids, lengths = read(heads)
+        enough = [heads[index] if lengths[index] >= self.limit else text for index, text in enumerate(texts)]
+        return (ids, lengths) if enough == heads else read(enough)
 
-    def _whole_texts(self, texts: Sequence[str]) -> list[bytes]:
-        return [packed(encoding.ids) for encoding in self._tokenizer.encode_batch_fast(texts)]
+    def _whole_texts(self, texts: Sequence[str]) -> tuple[Ints, Ints]:
+        return _end_to_end(encoding.ids for encoding in self._tokenizer.encode_batch_fast(texts))
 
     def _load_tokenizer(self) -> None:
         self._tokenizer = load_tokenizer(self._folder)
@@ -131,10 +128,10 @@ class Backbone:
         self._truncates_right = own.text("truncation_side", "right") != "left"
         self._tokenizer.enable_truncation(self.limit, direction="right" if self._truncates_right else "left")
         by_word = self._truncates_right and reads_word_by_word(self._tokenizer)
-        self._words = Words(self._tokenizer, self.limit) if by_word else None
         if sentence.flag("do_lower_case"):
             steps = [normalizers.Lowercase(), self._tokenizer.normalizer]
             self._tokenizer.normalizer = normalizers.Sequence([step for step in steps if step is not None])
+        self._words = Words(self._tokenizer, self.limit) if by_word else None
 
     def _encode(self) -> tuple[mg.Tensor, Layers]:
         assert self._family
@@ -168,6 +165,15 @@ class Backbone:
             if output.ndim == rank:
                 return mg.astype(output, mg.float32)
         raise mg.UnsupportedError(f"the ONNX file of {self._folder.name} has no output with {meaning}")
+
+
+def _end_to_end(lists: Iterable[list[int]]) -> tuple[Ints, Ints]:
+    """All the numbers, and how many each list has."""
+    numbers, lengths = array("i"), []
+    for each in lists:
+        numbers.fromlist(each)
+        lengths.append(len(each))
+    return np.frombuffer(numbers, np.int32), np.array(lengths, np.int32)
 
 
 def _has_safetensors(folder: ModelFolder) -> bool:

@@ -148,5 +148,7 @@ def _listed(texts: Iterable[str] | str) -> list[str]:
 
 
 def _unit(vectors: Vectors) -> Vectors:
+    """In place."""
     lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))[:, None]
-    return np.asarray(vectors / np.maximum(lengths, np.float32(1e-12)))
+    vectors /= np.maximum(lengths, np.float32(1e-12))
+    return vectors

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import cache
@@ -37,16 +38,15 @@ class Sentences:
 
 @dataclass(frozen=True)
 class Batch:
-    """The feeds of one run, and the row and slot of the result in which each of its sentences ends up.
+    """The feeds of one run, and which sentences it holds.
 
     `ids`, `types`, `starts` and `ends` are [rows, width]: a token's sentence runs from its start up to its
-    end, and all four are 0 in unused places. `pool_starts` and `pool_ends` are [rows, slots].
+    end, and all four are 0 in unused places. `pool_starts` and `pool_ends` are [rows, slots]. `picks` is
+    [rows * slots, 2], and begins with the row and slot of each of the sentences.
     """
 
     feeds: dict[str, Ints]
     sentences: NDArray[np.intp]
-    rows: Ints
-    slots: Ints
 
 
 @cache
@@ -63,7 +63,9 @@ def _fill_rows(lengths: Ints) -> tuple[Ints, list[int]]:
     falling = sizes[order].tolist()
     widths = [_width_for(size) if size > _ROW_TOKENS else _ROW_TOKENS for size in falling]
     places, used = fit_into_rows(falling, widths)
-    return np.array(places, np.int32).reshape(-1, 3)[np.argsort(order)], used
+    in_order = np.empty((len(order), 3), np.int32)
+    in_order[order] = np.array(places, np.int32).reshape(-1, 3)
+    return in_order, used
 
 
 def _runs(firsts: NDArray[np.integer], lengths: Ints) -> NDArray[np.intp]:
@@ -72,12 +74,20 @@ def _runs(firsts: NDArray[np.integer], lengths: Ints) -> NDArray[np.intp]:
     return offsets + np.arange(len(offsets))
 
 
-def _split(rows: NDArray[np.intp], most: int) -> Iterator[NDArray[np.intp]]:
+def _split(rows: int, most: int) -> Iterator[int]:
     """Into powers of two, so that few shapes are compiled and no row is wasted."""
-    while len(rows):
-        count = 1 << (min(len(rows), most).bit_length() - 1)
-        yield rows[:count]
-        rows = rows[count:]
+    while rows:
+        count = 1 << (min(rows, most).bit_length() - 1)
+        yield count
+        rows -= count
+
+
+def _lay_out(sizes: NDArray[np.intp], places: NDArray[np.intp], **values: Ints) -> dict[str, Ints]:
+    """For each name, rows of these sizes end to end, with its values at these places and 0 elsewhere."""
+    laid = {name: np.zeros(sizes.sum(), np.int32) for name in values}
+    for name, flat in laid.items():
+        flat[places] = values[name]
+    return laid
 
 
 def make_batches(sentences: Sentences, batch_tokens: int, *, packs: bool, widest: int) -> Iterator[Batch]:
@@ -90,27 +100,36 @@ def make_batches(sentences: Sentences, batch_tokens: int, *, packs: bool, widest
         places = np.zeros((len(lengths), 3), np.int32)
         places[:, 0] = np.arange(len(lengths))
         widths = np.array([min(_width_for(tokens), widest) for tokens in lengths.tolist()])
-    offsets = np.cumsum(lengths) - lengths
-    for width in np.unique(widths).tolist():
-        for rows in _split(np.flatnonzero(widths == width), max(1, batch_tokens // width)):
-            row_in_batch = np.full(len(widths), -1, np.int32)
-            row_in_batch[rows] = np.arange(len(rows))
-            members = np.flatnonzero(row_in_batch[places[:, 0]] >= 0)
-            row, start, slot = row_in_batch[places[members, 0]], places[members, 1], places[members, 2]
-            length = lengths[members]
+    # All rows are filled at once, in order of width, so that a batch is a slice of them.
+    by_width = np.argsort(widths, kind="stable")
+    widths = widths[by_width]
+    slots = widths // _FEWEST_PLACES if packs else np.ones_like(widths)
+    row, start, slot = np.argsort(by_width)[places[:, 0]], places[:, 1], places[:, 2]
+    first_token, first_slot = np.cumsum(widths) - widths, np.cumsum(slots) - slots
+    by_token = _lay_out(
+        widths,
+        _runs(first_token[row] + start, lengths),
+        ids=sentences.ids,
+        types=sentences.types,
+        starts=np.repeat(start, lengths),
+        ends=np.repeat(start + lengths, lengths),
+    )
+    skipped = np.minimum(sentences.skipped, np.maximum(lengths - 1, 0))
+    by_slot = _lay_out(slots, first_slot[row] + slot, pool_starts=start + skipped, pool_ends=start + lengths)
 
-            source, target = _runs(offsets[members], length), _runs(row * width + start, length)
-            by_token = {
-                "ids": sentences.ids[source],
-                "types": sentences.types[source],
-                "starts": np.repeat(start, length),
-                "ends": np.repeat(start + length, length),
+    first = 0
+    for width, alike in sorted(Counter(widths.tolist()).items()):
+        for count in _split(alike, max(1, batch_tokens // width)):
+            feeds = {
+                name: flat[starts[first] :][: count * size].reshape(count, size)
+                for laid, starts, size in [
+                    (by_token, first_token, width),
+                    (by_slot, first_slot, slots[first]),
+                ]
+                for name, flat in laid.items()
             }
-            feeds = {name: np.zeros((len(rows), width), np.int32) for name in by_token}
-            for name, values in by_token.items():
-                feeds[name].reshape(-1)[target] = values
-            skipped = np.minimum(sentences.skipped[members], np.maximum(length - 1, 0))
-            for name, values in {"pool_starts": start + skipped, "pool_ends": start + length}.items():
-                feeds[name] = np.zeros((len(rows), width // _FEWEST_PLACES if packs else 1), np.int32)
-                feeds[name][row, slot] = values
-            yield Batch(feeds, members, row, slot)
+            members = np.flatnonzero((first <= row) & (row < first + count))
+            feeds["picks"] = picks = np.zeros((count * slots[first], 2), np.int32)
+            picks[: len(members), 0], picks[: len(members), 1] = row[members] - first, slot[members]
+            yield Batch(feeds, members)
+            first += count

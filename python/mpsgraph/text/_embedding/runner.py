@@ -12,28 +12,32 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 import mpsgraph as mg
+from mpsgraph._core import Started
 from mpsgraph._queue import RunQueue
 
 from .backbone import Backbone
 from .packing import Sentences, make_batches
 
+Item = TypeVar("Item")
 Vectors = NDArray[np.float32]
 Tokenize = Callable[[list[str]], Sentences]
 
 # Callers wait while this many requests are unfinished.
 _MOST_REQUESTS = 256
-# Requests start small, so that the first results come soon, and then double.
-_FIRST_REQUEST_TEXTS = 32
+# A request starts at about one batch of texts, so that the first results come soon, and then doubles.
+_TOKENS_PER_FIRST_TEXT = 64
 _TOKENS_PER_TEXT = 4
 _CPU_BATCH_TOKENS = 2048
 _GPU_BATCH_TOKENS = 16384
 _BATCHES_PER_TURN = 8
+# A GPU works on these while the host fetches results, or waits for the GIL.
+_BATCHES_AHEAD = 4
 
 
 @dataclass(eq=False)
@@ -72,6 +76,8 @@ class Runner:
     def __init__(self, backbone: Backbone, output: mg.Tensor, options: dict[str, Any]) -> None:
         """`output` is [rows, slots, features]."""
         self._backbone = backbone
+        # Most slots are empty. With the used ones first, one plain copy fetches them while a GPU computes.
+        output = mg.gather_nd(output, backbone.graph.placeholder(("results", 2), mg.int32, "picks"))
         # Batches come in a few sizes already.
         self.executable = backbone.graph.compile({"output": output}, **{"round_shapes": False, **options})
         self._batch_tokens = _CPU_BATCH_TOKENS if self.executable.device.name == "cpu" else _GPU_BATCH_TOKENS
@@ -107,10 +113,11 @@ class Runner:
                 future.cancel()
 
     def _parts(self, texts: Iterable[str]) -> Iterator[list[str]]:
-        source, size, done = iter(texts), _FIRST_REQUEST_TEXTS, 0
+        source, size, done = iter(texts), self._batch_tokens // _TOKENS_PER_FIRST_TEXT, 0
         while part := list(islice(source, size)):
             for index, text in enumerate(part, done):
-                check_text(text, f"text {index}")
+                if not (isinstance(text, str) and text.isascii()):
+                    check_text(text, f"text {index}")
             yield part
             done += len(part)
             size = min(2 * size, self._batch_tokens // _TOKENS_PER_TEXT)
@@ -144,15 +151,30 @@ class Runner:
         return parts[0]
 
     def _run(self, sentences: Sentences) -> Vectors:
+        vectors = None
+        for members, started in _ahead(self._start_batches(sentences), _BATCHES_AHEAD):
+            found = self.executable._finish(started)["output"][: len(members)].numpy()
+            if vectors is None:
+                vectors = np.empty((len(sentences.lengths), found.shape[1]), np.float32)
+            vectors[members] = found
+        assert vectors is not None
+        return vectors
+
+    def _start_batches(self, sentences: Sentences) -> Iterator[tuple[NDArray[np.intp], Started]]:
         backbone, inputs = self._backbone, self.executable.inputs
-        vectors, order = [], []
         for batch in make_batches(sentences, self._batch_tokens, packs=backbone.packs, widest=backbone.limit):
             feeds = {name: feed for name, feed in backbone.complete(batch.feeds).items() if name in inputs}
-            # Most slots are empty, and need not leave a GPU.
-            used = self.executable.run(feeds)["output"][:, : batch.slots.max() + 1]
-            vectors.append(used.numpy()[batch.rows, batch.slots])
-            order.append(batch.sentences)
-        return np.concatenate(vectors)[np.argsort(np.concatenate(order))]
+            # Not `submit`, whose two further threads would compete for the GIL.
+            yield batch.sentences, self.executable._start(feeds, None, None)
+
+
+def _ahead(items: Iterator[Item], count: int) -> Iterator[Item]:
+    """The same items, each once `count` more have been made."""
+    made = deque(islice(items, count))
+    for item in items:
+        made.append(item)
+        yield made.popleft()
+    yield from made
 
 
 def check_text(text: object, name: str) -> None:
