@@ -47,9 +47,16 @@ def test_chosen_cases_are_counted_and_reported(selftest, device, capsys):
     assert json.loads(capsys.readouterr().out) == report
 
 
-def test_a_case_that_does_not_answer_is_reported(selftest):
-    status, report = selftest("--device", "cpu", "--only", "order/*", "--timeout", "0.001")
+@pytest.mark.parametrize("jobs", ["1", "3"])
+def test_a_case_that_does_not_answer_is_reported(selftest, jobs):
+    status, report = selftest("--device", "cpu", "--only", "order/*", "--timeout", "0.001", "--jobs", jobs)
     assert (status, report["counts"]) == (1, {"hung": 2})
+
+
+def test_several_children_give_the_report_of_one(selftest):
+    chosen = ["--device", "cpu", "--only", "objects/*", "--only", "op/add/*"]
+    status, report = selftest(*chosen, "--jobs", "3")
+    assert len(report["not_passed"]) > 3 and (status, report) == selftest(*chosen)
 
 
 @pytest.mark.parametrize(

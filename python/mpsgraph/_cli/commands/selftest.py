@@ -1,6 +1,6 @@
 """Check every op, dtype, initialiser, reshape and small model on a device, and write a report for a bug.
 
-Cases run in a child process, so one that aborts is reported and the rest go on. The exit status is 1 when any
+Cases run in child processes, so one that aborts is reported and the rest go on. The exit status is 1 when any
 is wrong, fails, aborts or hangs.
 """
 
@@ -10,6 +10,7 @@ import argparse
 import fnmatch
 import json
 import math
+import os
 import platform
 from collections import Counter
 from pathlib import Path
@@ -19,6 +20,8 @@ import mpsgraph as mg
 
 from .. import options, report
 
+# On CUDA a case spends its time compiling, on one core. Each child holds some of the GPU's memory.
+_MOST_CUDA_JOBS = 4
 _PARAVIRTUAL = "this is a virtual machine's GPU, whose faults and speed may differ from a real Mac's"
 
 
@@ -35,6 +38,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--timeout", type=float, default=120, help="seconds for one case (default: %(default)s)"
+    )
+    parser.add_argument(
+        "--jobs",
+        type=options.positive,
+        metavar="N",
+        help=f"cases to run at once (default: 1, or up to {_MOST_CUDA_JOBS} on CUDA)",
     )
     parser.add_argument(
         "--speed", action="store_true", help="also time the small models that pass, here and on the CPU"
@@ -73,12 +82,13 @@ def run(args: argparse.Namespace) -> int:
     args.report.touch()  # a bad path should not come to light only after the run
 
     console = Console(stderr=True)
-    running = run_cases(cases, device.name, args.timeout)
-    outcomes = list(
-        track(
-            running, f"Checking {device.name}", len(cases), console=console, disable=not console.is_terminal
-        )
+    jobs = args.jobs or (min(_MOST_CUDA_JOBS, os.cpu_count() or 1) if device.name.startswith("cuda") else 1)
+    running = run_cases(cases, device.name, args.timeout, jobs)
+    shown = track(
+        running, f"Checking {device.name}", len(cases), console=console, disable=not console.is_terminal
     )
+    by_case = {outcome.case: outcome for outcome in shown}
+    outcomes = [by_case[case] for case in cases]
     counts = Counter(outcome.status for outcome in outcomes)
     summary: dict[str, Any] = {
         "version": mg.__version__,
