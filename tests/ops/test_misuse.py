@@ -41,7 +41,7 @@ WITHOUT_ARGUMENTS |= {
 MADE_BY_THE_LIBRARY = {"Backend", "BackendRep", "CommandBuffer", "ComputeEncoder", "DType", "Handle"}
 
 
-SLOW_USES = [pytest.param(first, first + 970, marks=pytest.mark.slow) for first in range(300, 10_000, 970)]
+SLOW_USES = [pytest.param(first, first + 485, marks=pytest.mark.slow) for first in range(300, 10_000, 485)]
 
 
 @pytest.mark.parametrize(("first", "end"), [(0, 300), *SLOW_USES])
