@@ -34,10 +34,10 @@ def record(devices: list[str], word: str) -> dict[str, str]:
         graph.outputs = case.build(graph, arrays, False)
         texts[f"{case.name}: graph"] = graph.dump()
         for device in devices:
-            exe = graph.compile(device="cpu" if device == "cuda" else device)
             if device == "cuda":
-                steps = mg._core.compile_cuda_kernels(exe, [array.shape for array in arrays])
+                steps = mg._core.compile_cuda_model(graph._native, 80)
             else:
+                exe = graph.compile(device=device)
                 texts[f"{case.name}: program on {device}"] = exe.dump(
                     dict(zip(exe.inputs, arrays, strict=True))
                 )

@@ -45,7 +45,7 @@ def torch():
 
 def cuda():
     """NVRTC needs no GPU."""
-    assert mg._core.compile_cuda_kernels(rectifier().compile(device="cpu"), [X.shape])
+    assert mg._core.compile_cuda_model(rectifier()._native, 80)
 
 
 def bench():

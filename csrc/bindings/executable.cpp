@@ -335,6 +335,16 @@ NativeExecutable compile(const Graph& graph, const py::dict& outputs, int struct
           py::dict(options["defaults"])};
 }
 
+// Compiles the stages that CUDA would have for a graph with fixed input shapes, and lists their kernels.
+std::string compile_cuda_model(const Graph& graph, int architecture) {
+  std::string listing;
+  const std::unique_ptr<Device> gpu = make_absent_gpu(architecture, listing);
+  std::vector<Shape> shapes;
+  for (const NamedValue& input : graph.inputs()) shapes.push_back(graph.shape(input.value));
+  Executable(graph, graph.outputs(), {.device = gpu.get()}).warm_up(shapes);
+  return listing;
+}
+
 }  // namespace
 
 std::shared_ptr<Executable> executable_from_python(py::handle object) {
@@ -373,14 +383,6 @@ void bind_executable(py::module_& module) {
       .def("_close", [](const Self& self) { self.core->close(); });
   module.def("count_ctrl_c", count_ctrl_c);
   module.def("set_package_folders", set_package_folders);
-  module.def("compile_cuda_kernels", [](const Self& self, const std::vector<std::vector<int64_t>>& extents) {
-    std::vector<Shape> shapes;
-    for (const std::vector<int64_t>& shape : extents) shapes.emplace_back(shape.begin(), shape.end());
-    std::string source;
-    for (const GraphPtr& graph : self.core->specialized_graphs(shapes))
-      source += compile_cuda_kernels(*graph);
-    return source;
-  });
   module.def("compile_cuda_model", compile_cuda_model);
   py::module_::import("atexit").attr("register")(
       py::cpp_function(&drain_abandoned_work, py::call_guard<GilRelease>()));

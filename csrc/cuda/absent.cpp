@@ -10,8 +10,7 @@ constexpr const char* kReason = "there is no CUDA on macOS";
 
 DeviceProbe probe_cuda() { return {{}, kReason}; }
 void set_package_folders(const std::vector<std::string>& /*folders*/) {}
-std::string compile_cuda_kernels(const Graph& /*graph*/) { fail(ErrorKind::Device, kReason); }
-std::string compile_cuda_model(const Graph& /*graph*/, int /*architecture*/) {
+std::unique_ptr<Device> make_absent_gpu(int /*architecture*/, std::string& /*listing*/) {
   fail(ErrorKind::Device, kReason);
 }
 

@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <array>
 
 #include "base/error.h"
@@ -6,7 +5,6 @@
 #include "cuda/kernel_cache.h"
 #include "cuda/program.h"
 #include "device/cuda_hooks.h"
-#include "passes/pipeline.h"
 
 namespace mg {
 namespace cuda {
@@ -30,7 +28,7 @@ class CudaCompiler final : public Compiler {
   std::shared_ptr<SharedMemory> memory_ = std::make_shared<SharedMemory>();
 };
 
-class CudaDevice final : public Device {
+class CudaDevice : public Device {
  public:
   CudaDevice(int ordinal, int architecture) : ordinal_(ordinal), architecture_(architecture) {}
 
@@ -125,23 +123,43 @@ DeviceProbe find_devices() {
   return found;
 }
 
-std::string compile_without_gpu(const Graph& graph, int architecture) {
-  constexpr int kMultiprocessors = 108;
-  std::vector<InputBinding> inputs;
-  for (const NamedValue& input : graph.inputs()) inputs.push_back({graph.shape(input.value), std::nullopt});
-  Graph specialized = specialize(graph, values_deciding_extents(graph), inputs, has_fused_form).graph;
-  std::vector<NamedValue> computed;
-  for (const NamedValue& output : specialized.outputs()) {
-    const auto repeats = [&](const NamedValue& other) { return other.value == output.value; };
-    if (specialized.producer(output.value) && std::none_of(computed.begin(), computed.end(), repeats))
-      computed.push_back(output);
+class ListingCompiler final : public Compiler {
+ public:
+  ListingCompiler(int architecture, std::string& listing) : architecture_(architecture), listing_(listing) {}
+
+  std::shared_ptr<Program> compile(GraphPtr graph) override {
+    constexpr int kMultiprocessors = 108;
+    const Plan plan = make_plan(*graph, {kMultiprocessors, uses_hopper_features(architecture_)});
+    compile_kernels(plan.source(), architecture_);
+    compile_kernels(kUtilitySource, architecture_);
+    listing_ += plan.dump();
+    return std::make_shared<Unloaded>();
   }
-  specialized.set_outputs(computed);
-  const Plan plan = make_plan(specialized, {kMultiprocessors, uses_hopper_features(architecture)});
-  compile_kernels(plan.source(), architecture);
-  compile_kernels(kUtilitySource, architecture);
-  return plan.dump();
-}
+
+ private:
+  struct Unloaded final : Program {
+    std::vector<PlannedStep> steps() const override { return {}; }
+  };
+
+  int architecture_;
+  std::string& listing_;
+};
+
+// It needs neither the driver nor cuBLASLt and cuDNN, which only a run would call.
+class AbsentGpu final : public CudaDevice {
+ public:
+  AbsentGpu(int architecture, std::string& listing)
+      : CudaDevice(0, architecture), compiler_(architecture, listing) {}
+
+  std::string why_unsupported(const Graph& /*graph*/, const Node& /*node*/) const override { return {}; }
+  bool has_fused(const Graph& graph, const Node& node) const override { return has_fused_form(graph, node); }
+  std::unique_ptr<Compiler> make_compiler(const CompilerOptions& /*options*/) override {
+    return std::make_unique<ListingCompiler>(compiler_);
+  }
+
+ private:
+  ListingCompiler compiler_;
+};
 
 }  // namespace
 }  // namespace cuda
@@ -154,12 +172,8 @@ DeviceProbe probe_cuda() {
   }
 }
 
-std::string compile_cuda_kernels(const Graph& graph) {
-  return cuda::compile_without_gpu(graph, cuda::kOldestArchitecture);
-}
-
-std::string compile_cuda_model(const Graph& graph, int architecture) {
-  return cuda::compile_without_gpu(optimize(graph, std::nullopt, cuda::has_fused_form), architecture);
+std::unique_ptr<Device> make_absent_gpu(int architecture, std::string& listing) {
+  return std::make_unique<cuda::AbsentGpu>(architecture, listing);
 }
 
 }  // namespace mg

@@ -1,20 +1,19 @@
 // What the CUDA device offers even where there is no GPU.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
-#include "ir/graph.h"
+#include "device/device.h"
 
 namespace mg {
 
 // Where Python's packages are, NVIDIA's libraries among them. Call it before looking for devices.
 void set_package_folders(const std::vector<std::string>& folders);
 
-// Generates the kernels of a specialised graph and compiles them with NVRTC alone. Returns their source,
-// followed by the arena's size and the steps.
-std::string compile_cuda_kernels(const Graph& graph);
-// The same for a graph with fixed shapes that no pass has seen, and a GPU such as 90 for Hopper.
-std::string compile_cuda_model(const Graph& graph, int architecture);
+// A device that plans and compiles as a GPU of this architecture does (90 is Hopper), with NVRTC alone, but
+// runs nothing. To `listing` it appends each program's source, followed by its arena's size and its steps.
+std::unique_ptr<Device> make_absent_gpu(int architecture, std::string& listing);
 
 }  // namespace mg

@@ -1,7 +1,5 @@
 """Without a GPU: the kernels that the CUDA device writes compile with NVRTC, and their cache is sound."""
 
-import re
-
 import numpy as np
 import pytest
 
@@ -18,8 +16,8 @@ def cache(tmp_path, monkeypatch):
 
 
 def kernels_of(graph, outputs):
-    exe = graph.compile(outputs, device="cpu")
-    return _core.compile_cuda_kernels(exe, [info.shape for info in exe.inputs.values()])
+    graph.outputs = outputs
+    return _core.compile_cuda_model(graph._native, 80)
 
 
 GROUPS = 8
@@ -33,12 +31,7 @@ def test_the_op_cases_compile(group):
         graph = mg.Graph()
         dtype = case.dtypes[position % len(case.dtypes)]
         outputs = case.build(graph, case.sample(LARGE, dtype), False)
-        try:
-            sources.append(kernels_of(graph, outputs))
-        except mg.UnsupportedError as error:
-            # These are the CPU's stages, and it has kernels for some ops that are loops on CUDA.
-            assert re.search(r"no kernel for (for|while) ", str(error))
-            assert re.search(r"mps\.(determinant|non_max_suppression|recurrent)", graph.dump())
+        sources.append(kernels_of(graph, outputs))
     assert sum("__global__" in source for source in sources) > len(sources) / 2
 
 
@@ -83,8 +76,7 @@ def test_a_norm_widens_its_own_scale_and_a_concat_is_one_kernel():
     g = mg.Graph()
     x, scale = g.placeholder((3, 64), mg.float32), g.placeholder((64,), mg.float16)
     y = mg.nn.rms_norm(x, (64,), scale.astype(mg.float32))
-    g.outputs = [mg.concat([y[:, :8] + 1, y[:, 8:] * 2], axis=1)]
-    assert _core.compile_cuda_model(g._native, 80).count("// step") == 2
+    assert kernels_of(g, mg.concat([y[:, :8] + 1, y[:, 8:] * 2], axis=1)).count("// step") == 2
 
 
 def test_only_calls_of_the_compiler_are_counted():

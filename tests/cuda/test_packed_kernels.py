@@ -21,7 +21,8 @@ def kernels_for(rows):
         parameters = () if name.endswith("f16") else (np.full((24, 2), 0.5, np.float16), 1, 2)
         weight = mg.nn.dequantize(g.constant(sample(name, (24, 512))[0]), *parameters, format=name)
         products.append(x @ weight.mT)
-    return _core.compile_cuda_kernels(g.compile(products, device="cpu"), [x.shape])
+    g.outputs = products
+    return _core.compile_cuda_model(g._native, 80)
 
 
 def test_one_row_is_one_kernel_and_no_scratch_memory():

@@ -34,7 +34,8 @@ int cuModuleLoadData(void** module, const char* code) {
 # Hides installed copies of cuBLASLt and cuDNN, but not NVRTC, which is loaded by then.
 WITHOUT_LIBRARIES = """
 g = mg.Graph()
-mg._core.compile_cuda_kernels(g.compile(-g.placeholder((1,), mg.int8), device="cpu"), [(1,)])
+g.outputs = [-g.placeholder((1,), mg.int8)]
+mg._core.compile_cuda_model(g._native, 80)
 mg._core.set_package_folders([])
 """
 

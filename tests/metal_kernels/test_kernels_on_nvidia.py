@@ -38,7 +38,8 @@ extern "C" __global__ void __launch_bounds__({most}) entry(Pointers pointers) {{
 def nvrtc():
     # Compiling a kernel of its own makes the CUDA device find and load the library.
     g = mg.Graph()
-    _core.compile_cuda_kernels(g.compile(-g.placeholder((1,), mg.float32), device="cpu"), [(1,)])
+    g.outputs = [-g.placeholder((1,), mg.float32)]
+    _core.compile_cuda_model(g._native, 80)
     return ctypes.CDLL("libnvrtc.so.13")
 
 
