@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/element.h"
+#include "passes/constant_value.h"
 
 namespace mg {
 namespace {
@@ -139,6 +140,10 @@ ValueId simplify_transpose(Pass& pass, const Node& node) {
     for (const int64_t axis : axes) combined.push_back(inner->attrs.ints(Attr::Axes)[axis]);
     return pass.add(Op::Transpose, {inner->operands[0]}, {{Attr::Axes, combined}});
   }
+  // Two transposes may undo each other around a cast.
+  const Node* cast = graph.producer(x, Op::Cast);
+  if (cast && pass.has_one_use(x) && graph.producer(cast->operands[0], Op::Transpose))
+    return pass.add(Op::Cast, {pass.add(Op::Transpose, cast->operands, node.attrs)}, cast->attrs);
   if (!graph.type(x).is_static()) return kNoValue;
   Ints moved;
   for (const int64_t axis : axes) {
@@ -155,26 +160,30 @@ ValueId simplify_slice(const Graph& graph, const Node& node) {
                                                                                         : kNoValue;
 }
 
-// Consecutive constant indices are a slice, which needs neither a check nor a copy.
-ValueId gather_as_slice(Pass& pass, const Node& node) {
+// Consecutive constant indices are a slice, which needs neither a check nor a copy. Long runs of positions
+// are computed only when weights fold, or each specialisation would keep its own part of a table.
+ValueId gather_as_slice(Pass& pass, const Node& node, Folding folding) {
   Graph& graph = pass.graph();
-  const ValueId x = node.operands[0];
-  const TensorData* indices = graph.constant(node.operands[1]);
-  if (!indices || indices->count() == 0 || !graph.type(x).is_static()) return kNoValue;
+  const ValueId x = node.operands[0], picked = node.operands[1];
+  if (!graph.type(x).is_static() || !graph.type(picked).is_static()) return kNoValue;
   const int64_t axis = node.attrs.integer(Attr::Axis);
   const int64_t extent = graph.type(x).dims[axis].value();
+  const int64_t count = element_count(graph.shape(picked));
+  if (count == 0 || count > extent || (folding != Folding::Weights && !graph.constant(picked)))
+    return kNoValue;
+  const std::optional<TensorData> indices = constant_value(graph, picked, Folding::Always);
+  if (!indices) return kNoValue;
   const auto index = [&](int64_t i) {
     const int64_t value = load_int64(DType::Int64, indices->address() + i * sizeof(int64_t));
     return value < 0 ? value + extent : value;
   };
   const int64_t first = index(0);
-  if (first < 0 || first > extent - indices->count()) return kNoValue;
-  for (int64_t i = 1; i < indices->count(); ++i) {
+  if (first < 0 || first > extent - count) return kNoValue;
+  for (int64_t i = 1; i < count; ++i) {
     if (index(i) != first + i) return kNoValue;
   }
   const ValueId block =
-      pass.add(Op::Slice,
-               {x, graph.add_ints({first}), graph.add_ints({first + indices->count()}), graph.add_ints({1})},
+      pass.add(Op::Slice, {x, graph.add_ints({first}), graph.add_ints({first + count}), graph.add_ints({1})},
                {{Attr::Axes, Ints{axis}}});
   return pass.reshape(block, graph.shape(node.result()));
 }
@@ -221,7 +230,7 @@ ValueId absorb_weight_transpose(Pass& pass, const Node& node) {
   return pass.add(Op::Linear, operands, {{Attr::Transposed, !node.attrs.flag(Attr::Transposed)}});
 }
 
-ValueId apply_algebra(Pass& pass, const Node& node) {
+ValueId apply_algebra(Pass& pass, const Node& node, Folding folding) {
   const Graph& graph = pass.graph();
   switch (node.op) {
     case Op::Cast:
@@ -249,7 +258,7 @@ ValueId apply_algebra(Pass& pass, const Node& node) {
       return node.operands.size() == 1 ? node.operands[0] : kNoValue;
     case Op::Gather:
       if (const ValueId rows = gather_before_cast(pass, node); rows != kNoValue) return rows;
-      return gather_as_slice(pass, node);
+      return gather_as_slice(pass, node, folding);
     case Op::Conv:
     case Op::MaxPool:
     case Op::AvgPool:
@@ -313,7 +322,7 @@ class DimOrigins {
 ValueId simplify_node(Pass& pass, const Node& node, Folding folding) {
   ValueId result = fold(pass.graph(), node, folding);
   if (result == kNoValue) result = remove_empty(pass, node);
-  if (result == kNoValue) result = apply_algebra(pass, node);
+  if (result == kNoValue) result = apply_algebra(pass, node, folding);
   if (result == kNoValue) result = avoid_float64(pass, node);
   if (result == kNoValue && info(node.op).kind == OpKind::Elementwise) result = sink_broadcasts(pass, node);
   return result;

@@ -13,6 +13,7 @@ NODE = re.compile(r'%(\d+) = "mps\.(\w+)"\((.*?)\) (.*): \(.*\) -> tensor<(?:[\d
 MATRIX = np.arange(16, dtype=np.float32).reshape(4, 4) / 32
 VECTOR = np.float32([0.5, 1, 1.5, 2])
 KEEP = np.array([True, False, True, True])
+TABLE = np.ones((600, 4), np.float32)
 FILTER = np.full((4, 4, 1), 0.5, np.float32)
 
 
@@ -54,6 +55,10 @@ def product(x):
     return mg.nn.linear(x, MATRIX)
 
 
+def rows_at(positions):
+    return mg.nn.embedding(positions, positions.graph.constant(TABLE))
+
+
 def rms(x, axis=-1):
     return x / mg.sqrt(mg.mean(x * x, axis=axis, keepdims=True) + 0.25)
 
@@ -70,6 +75,7 @@ CHANGED = {
         "plus negative zero": (lambda x: -(x + -0.0), "negative(x)"),
         "a square": (lambda x: x**2.0, "multiply(x, x)"),
         "transposes": (lambda x: -x.mT.mT, "negative(x)"),
+        "transposes around a cast": (lambda h: -single(h.mT).mT, "negative(f32(h))"),
         "constants": (lambda x: x + mg.sqrt(x.graph.constant(np.float32(4))), "add(x, 2.0)"),
         "a cast up and back": (lambda h: -mg.astype(single(h), mg.float16), "negative(h)"),
         "isnan in float64": (lambda x: mg.isnan(wide(x)), "is_nan(x)"),
@@ -85,6 +91,7 @@ CHANGED = {
     },
     "fuse_weights": {
         "a scale": (lambda image: mg.nn.conv1d(image, FILTER) * VECTOR[:, None], "conv(image, [f32])"),
+        "a long run of positions": (lambda x: rows_at(x.graph.arange(300) + 2) @ x, "linear([f32], x)"),
     },
     "mark_exact_products": {
         "positions": (
@@ -154,6 +161,7 @@ UNCHANGED = {
         "a scale, before weights may fold": lambda image: mg.nn.conv1d(image, FILTER) * VECTOR[:, None],
     },
     "fuse_weights": {
+        "every other position": lambda x: mg.take(x.graph.constant(TABLE), x.graph.arange(300) * 2, axis=0),
         "an infinite scale": lambda image: (
             mg.nn.conv1d(image, FILTER) * np.float32([[1], [np.inf], [1], [1]])
         ),
