@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import re
 import tomllib
 import warnings
 from importlib.metadata import EntryPoint
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 from torch import nn
+from torch._inductor import config as inductor_config
 from torch.testing import assert_close
 
 import mpsgraph as mg
@@ -40,6 +42,12 @@ def executables(monkeypatch):
     return made
 
 
+@pytest.fixture
+def place(device):
+    """Where PyTorch keeps the tensors: with us if it can, and otherwise on the CPU."""
+    return device if device.startswith("cuda") and torch.cuda.is_available() else "cpu"
+
+
 def compiled(model, fullgraph=True, dynamic=None, **options):
     backend = mpsgraph.torch.backend
     return torch.compile(model, backend=backend, fullgraph=fullgraph, dynamic=dynamic, options=options)
@@ -59,14 +67,21 @@ def test_a_model_runs_on_the_chosen_device(device, executables):
     assert all(f"{op}" in executable.dump() for op in ("linear", "gelu", "layer_norm"))
 
 
-def test_weights_are_followed(executables):
-    model, x = nn.Linear(4, 4), torch.randn(2, 4)
-    fast = compiled(model)
+@pytest.fixture(params=[False, pytest.param(True, marks=slow)])
+def freezing(request):
+    """With Inductor's freezing on, weights are no arguments of any back end's graph."""
+    with inductor_config.patch(freezing=request.param):
+        yield
+
+
+def test_weights_are_followed(device, place, executables, freezing):
+    model, x = nn.Linear(4, 4).to(place), torch.randn(2, 4).to(place)
+    fast = compiled(model, device=device)
     changes = [
         lambda: None,
         lambda: model.weight.mul_(2),
-        lambda: setattr(model.bias, "data", torch.randn(4)),
-        lambda: setattr(model, "weight", nn.Parameter(torch.randn(4, 4))),
+        lambda: setattr(model.bias, "data", torch.randn(4).to(place)),
+        lambda: setattr(model, "weight", nn.Parameter(torch.randn(4, 4).to(place))),
         lambda: (model.weight.data.add_(1), mpsgraph.torch.refresh()),
         lambda: model.load_state_dict(nn.Linear(4, 4).state_dict()),
     ]
@@ -74,12 +89,12 @@ def test_weights_are_followed(executables):
         change()
         for _ in range(20):
             assert_close(fast(x), model(x))
-        assert len(executables) == count and executables[-1].device == "cpu"
+        assert len(executables) == count and executables[-1].device == device
 
 
-def test_a_weight_that_keeps_changing_is_fed_until_it_settles(executables):
-    model, x = nn.Linear(4, 4), torch.randn(2, 4)
-    fast = compiled(model)
+def test_a_weight_that_keeps_changing_is_fed_until_it_settles(device, place, executables):
+    model, x = nn.Linear(4, 4).to(place), torch.randn(2, 4).to(place)
+    fast = compiled(model, device=device)
     for _ in range(30):
         model.bias.add_(1)
         assert_close(fast(x), model(x))
@@ -105,18 +120,57 @@ def test_state_that_a_module_holds_is_fed(executables):
 
 
 @slow
-def test_statistics_that_training_moves_are_followed():
-    model, x = nn.Sequential(nn.Conv2d(3, 80, 1), nn.BatchNorm2d(80)).eval(), torch.randn(2, 3, 4, 4)
-    fast = compiled(model)
+def test_statistics_that_training_moves_are_followed(device, place, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    model = nn.Sequential(nn.Conv2d(3, 80, 1), nn.BatchNorm2d(80)).eval().to(place)
+    fast, x = compiled(model, device=device), torch.randn(2, 3, 4, 4).to(place)
     for batch in (x, x, x[:1], x):
         assert_close(fast(batch), model(batch))
         model.train()(x + 3)
         model.eval()
 
 
-def test_modules_that_share_a_graph_keep_their_weights(executables):
-    models, x = [nn.Linear(4, 4) for _ in range(3)], torch.randn(2, 4)
-    call = compiled(lambda model, x: model(x))
+def test_only_the_present_weights_can_raise_an_error(device, place):
+    class Shifted(nn.Embedding):
+        def forward(self, ids):
+            return super().forward(ids + self.shift)
+
+    model, ids = Shifted(4, 2), torch.tensor([0, 3]).to(place)
+    model.register_buffer("shift", torch.tensor(0))
+    fast = compiled(model.to(place), device=device)
+    assert_close(fast(ids), model(ids))
+    with pytest.raises(mg.BoundsError):
+        fast(ids + 4)
+    model.shift -= 4
+    assert_close(fast(ids + 4), model(ids + 4))
+
+
+def test_an_input_is_written_once_when_a_weight_has_changed(device, place):
+    model, totals = nn.Linear(4, 4).to(place), [torch.ones(4).to(place) for _ in range(2)]
+
+    def function(total):
+        return total.add_(model(total)) * 2
+
+    fast = compiled(function, device=device)
+    for _ in range(2):
+        assert_close(fast(totals[0]), function(totals[1]))
+        model.bias.add_(1)
+    assert_close(*totals)
+
+
+def test_a_channels_last_image_is_read_where_it_is(device, place):
+    def function(image):
+        return image.mean((2, 3)), image[:, 1:] * 2
+
+    image = torch.randn(2, 3, 4, 5).to(place, memory_format=torch.channels_last)
+    fast = compiled(function, device=device, strict=device in (place, "metal"))
+    for _ in range(2):
+        assert_close(fast(image), function(image), check_stride=True)
+
+
+def test_modules_that_share_a_graph_keep_their_weights(device, place, executables):
+    models, x = [nn.Linear(4, 4).to(place) for _ in range(3)], torch.randn(2, 4).to(place)
+    call = compiled(lambda model, x: model(x), device=device)
     for model in models * 2:
         assert_close(call(model, x), model(x))
     assert len(executables) == 3
@@ -278,6 +332,28 @@ def test_a_recurrent_layer_stays_one_op(executables):
     with torch._dynamo.config.patch(allow_rnn=True):
         assert_close(compiled(model)(x), model(x))
     assert "recurrent" in executables[0].dump()
+
+
+@slow
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
+def test_a_recurrent_layer_projects_its_input_in_half_precision(device, place, executables, kind):
+    model, x = kind(8, 8, 2, bidirectional=True).half().to(place), torch.randn(5, 2, 8).half().to(place)
+    with torch._dynamo.config.patch(allow_rnn=True):
+        found = compiled(lambda x: model(x)[0], device=device)(x)
+    expected = copy.deepcopy(model).cpu().float()(x.cpu().float())[0]
+    assert_close(found.cpu(), expected.half(), rtol=0, atol=2 * torch.finfo(torch.float16).eps)
+    assert re.search(r'mps\.linear".*-> tensor<5x2x\d+xf16>', executables[0].dump())
+
+
+@slow
+def test_a_long_run_of_positions_is_a_slice(executables):
+    table, x = nn.Embedding(400, 4), torch.randn(2, 300, 4)
+
+    def function(x):
+        return x + table(torch.arange(300) + 2)
+
+    assert_close(compiled(function)(x), function(x))
+    assert "gather" not in executables[0].dump()
 
 
 @slow

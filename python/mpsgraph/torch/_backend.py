@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import torch
@@ -11,8 +12,9 @@ from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import BackendCompilerFailed
 from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch._functorch._aot_autograd.schemas import MutationType, ViewAndMutationMeta
 from torch._guards import TracingContext
-from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch._subclasses.fake_tensor import FakeTensor, unset_fake_temporarily
 
 import mpsgraph as mg
 from mpsgraph import UnsupportedError
@@ -58,11 +60,21 @@ def _settings(options: Mapping[str, Any]) -> Settings:
 
 
 def _compile(module: fx.GraphModule, example_inputs: Sequence[Any], settings: Settings) -> Compiled:
+    unwrapped: Compiled | None = None
+
     def compile_aten(aten_module: fx.GraphModule, _: Sequence[Any]) -> Compiled:
+        nonlocal unwrapped
         context = TracingContext.try_get()
         weights = context.fw_metadata.static_input_indices if context and context.fw_metadata else []
         with unset_fake_temporarily():  # the graph's own constants are real
             forward = partition(aten_module, weights, settings).forward
+        if is_plain and context and context.fw_metadata and _needs_no_epilogue(context.fw_metadata):
+            # Frozen weights are no arguments of the module. AOTAutograd puts them first.
+            frozen = context.params_flat or []
+            if len(aten_module.graph.find_nodes(op="placeholder")) == len(frozen) + len(
+                example_inputs
+            ) and _are_plain(frozen):
+                unwrapped = partial(forward, *frozen)
 
         def run(arguments: list[Any]) -> Any:
             return forward(*arguments)
@@ -73,6 +85,7 @@ def _compile(module: fx.GraphModule, example_inputs: Sequence[Any], settings: Se
     results = module.graph.output_node().args[0]
     examples = [node.meta.get("example_value") if isinstance(node, fx.Node) else None for node in results]
     differentiable = [i for i, example in enumerate(examples) if getattr(example, "requires_grad", False)]
+    is_plain = _are_plain([*example_inputs, *examples]) and not torch._C._is_any_autocast_enabled()
     had_grad = torch.is_grad_enabled()
     compiler = aot_autograd(
         fw_compiler=compile_aten, decompositions=decompositions(), keep_inference_input_mutations=True
@@ -89,6 +102,8 @@ def _compile(module: fx.GraphModule, example_inputs: Sequence[Any], settings: Se
         module.recompile()
         with torch.no_grad(), keeping_layers_whole():
             compiled = compiler(module, example_inputs)
+    # AOTAutograd's wrappers cost a small model a tenth of its time, even when they have nothing to do.
+    compiled = unwrapped or compiled
     if not had_grad and not final_grad_mode and not differentiable:
         return compiled
 
@@ -105,6 +120,18 @@ def _compile(module: fx.GraphModule, example_inputs: Sequence[Any], settings: Se
         return outputs
 
     return run_without_grad
+
+
+def _are_plain(values: Sequence[Any]) -> bool:
+    """Whether AOTAutograd passes them on as they are. It takes lists and tensor subclasses apart."""
+    return all(type(value) in (torch.Tensor, torch.nn.Parameter, FakeTensor) for value in values)
+
+
+def _needs_no_epilogue(metadata: ViewAndMutationMeta) -> bool:
+    """Whether AOTAutograd has nothing to do after a call: no writes, views, marks of sizes or grad mode."""
+    writes = any(info.mutation_type != MutationType.NOT_MUTATED for info in metadata.input_info)
+    keeps_grad_mode = metadata.grad_enabled_mutation is None
+    return keeps_grad_mode and not (writes or metadata.num_outputs_aliased or metadata.dynamic_outputs)
 
 
 def _detach_results(module: fx.GraphModule, positions: Sequence[int]) -> None:

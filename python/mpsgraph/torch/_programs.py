@@ -15,7 +15,7 @@ import torch
 
 from mpsgraph import Executable
 
-from ._weights import Stamp, content, stamps
+from ._weights import Stamps, content
 
 # A parameter that twice lasts fewer calls than this is fed, until it has lasted as many.
 _CALLS_WORTH_COMPILING = 16
@@ -23,8 +23,8 @@ _CALLS_WORTH_COMPILING = 16
 Weights = Sequence[torch.Tensor]
 # For the weights, and the positions of those to feed. It gives None if the device refuses the segment.
 Compile = Callable[[Weights, set[int]], Executable | None]
-# Each weight's stamp, and the bytes of the running means.
-Snapshot = tuple[list[Stamp], bytes]
+# The weights' stamps, and the bytes of the running means.
+Snapshot = tuple[Stamps, bytes]
 
 
 @dataclass
@@ -51,12 +51,21 @@ class Programs:
         self._programs: dict[tuple[int, ...], Program] = {}
         self._compiling = threading.Lock()
 
+    def likely(self) -> Program | None:
+        """The program that the next call will find unless a weight has changed, if there is only one."""
+        programs = [*self._programs.values()]
+        return programs[0] if len(programs) == 1 and not programs[0].fed else None
+
+    def confirm(self, program: Program, weights: Weights) -> bool:
+        """Whether the program is that of these weights. If so, it counts as found."""
+        if self._programs.get(self._key(weights)) is not program or program.snapshot != self._look(weights):
+            return False
+        program.calls_since_change += 1
+        return True
+
     def find(self, weights: Weights, compile: Compile) -> Program:
-        if self._parameters is None:
-            self._parameters = [i for i, x in enumerate(weights) if isinstance(x, torch.nn.Parameter)]
-        key = tuple([id(weights[position]) for position in self._parameters])
-        means = content(torch.cat([weights[position] for position in self._means])) if self._means else b""
-        snapshot, program = (stamps(weights), means), self._programs.get(key)
+        key, snapshot = self._key(weights), self._look(weights)
+        program = self._programs.get(key)
         if (
             not program
             or program.snapshot != snapshot
@@ -67,6 +76,16 @@ class Programs:
                 program = self._updated(key, weights, snapshot, compile)
         program.calls_since_change += 1
         return program
+
+    def _key(self, weights: Weights) -> tuple[int, ...]:
+        if self._parameters is None:
+            self._parameters = [i for i, x in enumerate(weights) if isinstance(x, torch.nn.Parameter)]
+        return tuple([id(weights[position]) for position in self._parameters])
+
+    def _look(self, weights: Weights) -> Snapshot:
+        # The means come last, because reading them waits for the GPU.
+        stamps, means = Stamps.of(weights), [weights[position] for position in self._means]
+        return stamps, content(torch.cat(means)) if means else b""
 
     def _updated(
         self, key: tuple[int, ...], weights: Weights, snapshot: Snapshot, compile: Compile
@@ -80,7 +99,7 @@ class Programs:
             state = {i for i, x in enumerate(weights) if i not in learnt and x.is_inference()}
             new = Program(snapshot, watchers, state, fed=state)
         else:
-            changed = {i for i, stamp in enumerate(snapshot[0]) if stamp != old.snapshot[0][i]}
+            changed = snapshot[0].changed_since(old.snapshot[0])
             changed |= self._statistics if snapshot[1] != old.snapshot[1] else set()
             # When a checkpoint is loaded, buffers change with the parameters.
             state = old.state if changed & parameters else old.state | (changed - learnt)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,9 +14,10 @@ from torch import fx
 
 import mpsgraph as mg
 from mpsgraph import Tensor, TensorData, UnsupportedError, _ops
+from mpsgraph._executable import Results
 
 from ._importer import Importer, Values, attribute, writes_input
-from ._programs import Programs
+from ._programs import Program, Programs
 from ._tensors import (
     Example,
     borrowed,
@@ -65,6 +67,9 @@ class Segment:
         self._implied = [node for node in operands if self._is_implied(_example(node))]
         self._fed = [node for node in operands if node not in self._implied]
         self._feed_names = [node.name for node in self._fed]
+        # A channels-last image, say, is fed in the order of its memory, which saves a copy.
+        orders = {node: _unusual_order(_example(node)) for node in self._fed if not _is_written(node)}
+        self._orders = {node: order for node, order in orders.items() if order}
         self.inputs = [*self._fed, *self._implied]
 
         self._writes = {node.name: self._fed.index(node.args[0]) for node in nodes if writes_input(node)}
@@ -79,6 +84,7 @@ class Segment:
         means, variances = ({node.args[i] for node in nodes if node.target is _BATCH_NORM} for i in (3, 4))
         self._statistics = [i for i, node in enumerate(self.weights) if node in means or node in variances]
         self._programs = Programs(self._statistics, [i for i in self._statistics if self.weights[i] in means])
+        self._may_run_ahead = False
 
     def function(self) -> Callable[[Sequence[torch.Tensor], Sequence[Any]], list[Any]]:
         """For an FX graph, which calls only functions that have a name."""
@@ -95,19 +101,42 @@ class Segment:
         return isinstance(size_of(value), int) or size_of(value) in self._axes
 
     def _run(self, weights: Sequence[torch.Tensor], inputs: Sequence[Any]) -> list[Any]:
+        if self._may_run_ahead and (results := self._run_ahead(weights, inputs)):
+            return [read(results[name]) for name, read in self._readers]
         program = self._programs.find(weights, self._compile)
         if program.executable is None:
             return self._run_in_pytorch(weights, inputs)
-        feeds = dict(zip(self._feed_names, map(_feed, inputs), strict=False))
-        for position in program.fed:
-            feeds[self.weights[position].name] = _feed(weights[position])
+        feeds = self._feeds(program, weights, inputs)
         out = {name: feeds[self._feed_names[position]] for name, position in self._writes.items()}
-        for device in self._gpus:
-            order_after_pytorch(device)
         results = program.executable.run(feeds, out)
         return [
             inputs[self._writes[name]] if name in out else read(results[name]) for name, read in self._readers
         ]
+
+    def _run_ahead(self, weights: Sequence[torch.Tensor], inputs: Sequence[Any]) -> Results | None:
+        """Starts the likely program, and checks the weights while the GPU works. None if it was wrong."""
+        program = self._programs.likely()
+        if program is None or (executable := program.executable) is None:
+            return None
+        # An error may be due to old weights. If it is not, the ordinary run raises it again.
+        with suppress(mg.Error):
+            started = executable._start(self._feeds(program, weights, inputs), None, None)
+            is_right = self._programs.confirm(program, weights)
+            results = executable._finish(started)
+            return results if is_right else None
+        return None
+
+    def _feeds(
+        self, program: Program, weights: Sequence[torch.Tensor], inputs: Sequence[Any]
+    ) -> dict[str, Any]:
+        feeds = dict(zip(self._feed_names, map(_feed, inputs), strict=False))
+        for node, order in self._orders.items():
+            feeds[node.name] = feeds[node.name].transpose(order)
+        for position in program.fed:
+            feeds[self.weights[position].name] = _feed(weights[position])
+        for device in self._gpus:
+            order_after_pytorch(device)
+        return feeds
 
     def _run_in_pytorch(self, weights: Sequence[torch.Tensor], inputs: Sequence[Any]) -> list[Any]:
         values = dict(zip((*self.weights, *self.inputs), (*weights, *inputs), strict=True))
@@ -127,10 +156,13 @@ class Segment:
             importer.refusals.raise_if_any("the PyTorch model")
             outputs = {node.name: _laid_out(graph, values[node], _example(node)) for node in self.outputs}
             outputs |= {node.name: values[node] for node in self._nodes if node.name in self._writes}
-            return graph.compile(outputs, **options | {"device": device})
+            executable = graph.compile(outputs, **options | {"device": device})
         except UnsupportedError as error:
             self._settings.leave_to_pytorch(error)
             return None
+        # A run with old weights must leave no trace, and must end.
+        self._may_run_ahead = executable.device.name != "cpu" and not (self._writes or executable._loops)
+        return executable
 
     def _sources(
         self, importer: Importer, weights: Sequence[torch.Tensor], fed: Collection[int], has_float64: bool
@@ -141,6 +173,10 @@ class Segment:
             if not has_float64 and not shape_of(example) and example_dtype(example) == mg.float64:
                 # PyTorch passes a Python float in this form. The run rounds it, as Metal would have to.
                 values[node] = importer.graph.placeholder((), mg.float32, node.name).astype(mg.float64)
+            elif order := self._orders.get(node):
+                shape = [shape_of(example)[axis] for axis in order]
+                in_memory = importer.graph.placeholder(shape, example_dtype(example), node.name)
+                values[node] = mg.permute_dims(in_memory, inverse(order))
             else:
                 values[node] = importer.placeholder(node)
         for node in self._implied:
@@ -159,9 +195,12 @@ def _example(node: fx.Node) -> Example:
     return node.meta.get("val")
 
 
+def _is_written(node: fx.Node) -> bool:
+    return any(writes_input(user) and user.args[0] is node for user in node.users)
+
+
 def _is_constant(node: fx.Node) -> bool:
-    is_written = any(writes_input(user) and user.args[0] is node for user in node.users)
-    return isinstance(_example(node), torch.Tensor) and not is_written
+    return isinstance(_example(node), torch.Tensor) and not _is_written(node)
 
 
 def _feed(value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import torch
@@ -33,6 +34,7 @@ def example_dtype(example: Example) -> mg.DType:
     return mg.int64 if isinstance(example, int | torch.SymInt) else mg.float64
 
 
+@functools.cache
 def device_name(device: torch.device) -> str:
     if device.type not in ("cpu", "cuda", "mps"):
         raise UnsupportedError(f"tensors on {device.type!r} are not supported")
@@ -78,9 +80,9 @@ def order_after_pytorch(device: torch.device) -> None:
     """Makes our next run follow the work that PyTorch has queued on a GPU."""
     if device.type == "mps":
         torch.mps.synchronize()
-    elif (current := torch.cuda.current_stream(device)) != (default := torch.cuda.default_stream(device)):
-        # Our streams wait for the default one.
-        default.wait_stream(current)
+    elif torch._C._cuda_getCurrentRawStream(device.index):
+        # Our streams wait for the default one, whose handle is null. Stream objects are slow to make.
+        torch.cuda.default_stream(device).wait_stream(torch.cuda.current_stream(device))
 
 
 def borrowed(tensor: torch.Tensor) -> TensorData:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 
@@ -12,9 +14,6 @@ import mpsgraph as mg
 from mpsgraph import Buffer, Tensor, TensorData, UnsupportedError
 
 from ._tensors import example_dtype, inverse, memory_order
-
-# It differs once a tensor's memory has been replaced, or written through PyTorch.
-Stamp = tuple[int, int, int]
 
 _refreshes = 0
 # By the id of a live tensor. Devices know a weight by its buffer, so graphs with the same one pack it once.
@@ -48,20 +47,38 @@ class Weight:
         return constant if is_in_order else mg.permute_dims(constant, inverse(self.order))
 
 
-def stamps(tensors: Sequence[torch.Tensor]) -> list[Stamp]:
-    try:
-        return [(_refreshes, tensor.data_ptr(), tensor._version) for tensor in tensors]
-    except RuntimeError:  # a tensor that was made in inference mode counts no versions
-        return [(_refreshes, x.data_ptr(), 0 if x.is_inference() else x._version) for x in tensors]
+class Stamps(NamedTuple):
+    """They differ once a tensor's memory has been replaced, or written through PyTorch.
+
+    Every call takes them for hundreds of weights, and flat lists are the quickest to make and to compare.
+    """
+
+    refreshes: int
+    addresses: list[int]
+    versions: list[int]
+
+    @classmethod
+    def of(cls, tensors: Sequence[torch.Tensor]) -> Stamps:
+        try:
+            versions = [x._version for x in tensors]
+        except RuntimeError:  # a tensor that was made in inference mode counts no versions
+            versions = [0 if x.is_inference() else x._version for x in tensors]
+        return cls(_refreshes, [x.data_ptr() for x in tensors], versions)
+
+    def changed_since(self, old: Stamps) -> set[int]:
+        """The positions of the tensors that differ."""
+        now, then = (zip(stamps.addresses, stamps.versions, strict=True) for stamps in (self, old))
+        differences = enumerate(map(operator.ne, now, then))
+        return {i for i, differs in differences if differs or self.refreshes != old.refreshes}
 
 
 def content(tensor: torch.Tensor) -> bytes:
-    return bytes(tensor.detach().contiguous().view(torch.uint8).cpu().numpy())
+    return bytes(tensor.detach().contiguous().view(torch.uint8).cpu().numpy().data)
 
 
 def shared_weight(tensor: torch.Tensor, changes_unseen: bool) -> Weight:
     """The same object for as long as the tensor stays as it is."""
-    key, stamp = id(tensor), (*stamps([tensor]), changes_unseen and content(tensor))
+    key, stamp = id(tensor), (Stamps.of([tensor]), changes_unseen and content(tensor))
     entry = _shared.get(key)
     if entry is None or entry[0] != stamp:
         entry = stamp, Weight.of(tensor), weakref.ref(tensor, lambda _: _shared.pop(key, None))
