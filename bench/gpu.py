@@ -14,11 +14,14 @@ import tempfile
 import time
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import partial
 from multiprocessing.connection import Connection
+from multiprocessing.synchronize import Event
 from typing import Any
+from unittest.mock import patch
 
 from suite import ARCHITECTURES, Row
 
@@ -26,6 +29,8 @@ Runs = dict[str, Callable[[], Any]]
 Lock = AbstractContextManager[Any]
 TOLERANCE = 3e-2  # of the largest output: both sides round every layer to float16
 PEERS = ("eager", "compiled")
+# Imported once, for all the processes.
+PRELOADED = ["transformers.modeling_utils", "torch._inductor.compile_fx", "mpsgraph.onnx", "mpsgraph.torch"]
 
 FIRST_RESULT = """
 import sys, time, mpsgraph as mg, mpsgraph.onnx, suite
@@ -37,50 +42,90 @@ print(time.perf_counter() - start)
 """
 
 
-def prepare(row: Row, options: argparse.Namespace, file_lock: Lock, gpu_lock: Lock) -> tuple[Runs, str]:
-    """Each engine's call, warmed up and checked, and our profile."""
+def through_back_end(forward: Callable[..., Any], inputs: list[Any], gpu_lock: Lock) -> Runs:
+    """The back end's call, and the floor: the same call with kept results, which is PyTorch's own share."""
+    import torch
+
+    import mpsgraph as mg
+    from mpsgraph.torch import backend
+
+    replaying, run = False, mg.Executable.run
+
+    def compile_graph(*graph_and_inputs: Any) -> Callable[..., Any]:
+        compiled, kept = backend(*graph_and_inputs), []
+
+        def call(*arguments: Any) -> Any:
+            if not kept:
+                kept.append(compiled(*arguments))
+                return kept[0]
+            return kept[0] if replaying else compiled(*arguments)
+
+        return call
+
+    def run_alone(exe: mg.Executable, *feeds_and_out: Any) -> Any:
+        exe.warmup()
+        with gpu_lock:  # the first run times its choices
+            return run(exe, *feeds_and_out)
+
+    def timed(is_floor: bool) -> Any:
+        nonlocal replaying
+        replaying = is_floor
+        return through_ours(*inputs)
+
+    through_ours = torch.compile(lambda *tensors: forward(*tensors), backend=compile_graph, dynamic=False)
+    # Without allow_rnn, PyTorch leaves recurrent layers to eager mode. Inductor would unroll them.
+    with torch._dynamo.config.patch(allow_rnn=True), patch.object(mg.Executable, "run", run_alone):
+        timed(False)
+    return {"back end": partial(timed, False), "floor": partial(timed, True)}
+
+
+def prepare(
+    row: Row, options: argparse.Namespace, exported: Event, gpu_lock: Lock, done: Callable[[str], None]
+) -> tuple[Runs, str]:
+    """Each engine's call, warmed up and checked, and our profile. `done` hears of each stage."""
     import torch
 
     import mpsgraph as mg
 
     torch.set_grad_enabled(False)
     torch.backends.cudnn.benchmark = True
-    with file_lock:
-        path = row.onnx_path(suppress=False)
     inputs = {name: torch.from_numpy(array).cuda() for name, array in row.feeds().items()}
-    feeds = {name: mg.from_dlpack(tensor) for name, tensor in inputs.items()}
-    exe = mg.compile(path, device="cuda", precision="float16")
-    exe.warmup({name: tuple(tensor.shape) for name, tensor in inputs.items()})
-    with gpu_lock:  # the first run times its choices
-        exe.run(feeds)
-        profile = exe.profile(feeds)
-    runs: Runs = {"ours": lambda: list(exe.run(feeds).values())}
-
     layout = torch.channels_last if len(row.shape) == 3 else torch.preserve_format
-    model = row.module().half().cuda().to(memory_format=layout)
+    model = row.module().cuda().half().to(memory_format=layout)
     arguments = [tensor.to(memory_format=layout) for tensor in inputs.values()]
 
     def forward(*tensors: torch.Tensor) -> list[torch.Tensor]:
         results = model(*(t.half() if t.is_floating_point() else t for t in tensors))
         return [t.float() for t in (results if isinstance(results, tuple) else [results])]
 
-    runs["eager"] = lambda: forward(*arguments)
+    runs: Runs = {"eager": lambda: forward(*arguments)}
+    done("model")
     with gpu_lock:
         expected = forward(*arguments)
+    done("eager")
     if options.back_end:
-        from mpsgraph.torch import backend
+        runs |= through_back_end(forward, [*inputs.values()], gpu_lock)
+        done("back end")
 
-        through_ours = torch.compile(lambda *tensors: forward(*tensors), backend=backend, dynamic=False)
-        runs["back end"] = lambda: through_ours(*inputs.values())
+    exported.wait()
+    feeds = {name: mg.from_dlpack(tensor) for name, tensor in inputs.items()}
+    exe = mg.compile(row.onnx_path(suppress=False), device="cuda", precision="float16")
+    exe.warmup({name: tuple(tensor.shape) for name, tensor in inputs.items()})
+    with gpu_lock:  # the first run times its choices
+        exe.run(feeds)
+        profile = exe.profile(feeds)
+    runs["ours"] = lambda: list(exe.run(feeds).values())
     for name in runs.keys() - PEERS:
         for got, wanted in zip(runs[name](), expected, strict=True):
             error = ((torch.from_dlpack(got) - wanted).abs().max() / wanted.abs().max()).item()
             if not error < TOLERANCE:
                 raise ValueError(f"{name}: the outputs differ by {error:.2g} of the largest")
+    done("ONNX route")
     if not options.eager_only:
         compiled = torch.compile(forward, mode="reduce-overhead", dynamic=False)
         runs["compiled"] = lambda: compiled(*arguments)
     medians(runs, rounds=1)
+    done("all")
     steps = "".join(f"\n{entry.seconds * 1e6:8.1f} µs  {entry.step}  {entry.source}" for entry in profile)
     return runs, f"{profile}{steps}"
 
@@ -100,17 +145,63 @@ def medians(runs: Runs, rounds: int) -> dict[str, float]:
     return {name: statistics.median(values) for name, values in times.items()}
 
 
-def work(row: Row, options: argparse.Namespace, pipe: Connection, *locks: Lock) -> None:
-    warnings.simplefilter("ignore")
+def export(row: Row, exported: Event) -> None:
     try:
-        runs, profile = prepare(row, options, *locks)
+        row.onnx_path(suppress=False)
+    finally:
+        exported.set()
+
+
+def work(row: Row, options: argparse.Namespace, pipe: Connection, exported: Event, gpu_lock: Lock) -> None:
+    """Sends a line for each stage, and then whether the row is ready."""
+    warnings.simplefilter("ignore")
+    start = time.monotonic()
+
+    def done(stage: str) -> None:
+        pipe.send(f"{stage} after {time.monotonic() - start:.0f} s")
+
+    try:
+        runs, profile = prepare(row, options, exported, gpu_lock, done)
     except Exception:
         pipe.send(traceback.format_exc())
+        pipe.send(False)
         return
-    pipe.send(None)
+    pipe.send(True)
     pipe.recv()
     pipe.send((medians(runs, options.rounds), profile))
     pipe.recv()  # ending would disturb the next row
+
+
+def wait_for(pipe: Connection, deadline: float) -> tuple[bool, str]:
+    """Whether a row is ready, and how it got there or how far."""
+    stages: list[str] = []
+    while pipe.poll(max(deadline - time.monotonic(), 0)):
+        if isinstance(message := pipe.recv(), bool):
+            return message, ", ".join(stages)
+        stages.append(message)
+    return False, ", ".join([*stages, "and then it was not ready in time"])
+
+
+def speed_up(times: dict[str, float]) -> float:
+    return min(times[name] for name in PEERS if name in times) / times["ours"]
+
+
+def summary(table: list[dict[str, float]]) -> Iterator[str]:
+    leads = [*map(speed_up, table)]
+    mean = statistics.geometric_mean(leads)
+    yield f"Over PyTorch's faster mode: {mean:.2f}x as a geometric mean, and {min(leads):.2f}x at least"
+    if "back end" not in table[0]:
+        return
+    others = {
+        "the ONNX route": [times["ours"] for times in table],
+        "the ONNX route and the floor together": [times["ours"] + times["floor"] for times in table],
+        "`torch.compile`": [times["compiled"] for times in table if "compiled" in times],
+    }
+    for title, figures in others.items():
+        if figures:
+            ratios = [times["back end"] / other for times, other in zip(table, figures, strict=True)]
+            mean, most = statistics.geometric_mean(ratios), max(ratios)
+            yield f"The back end's time over {title}: {mean:.2f} as a geometric mean, at most {most:.2f}"
 
 
 def compare(options: argparse.Namespace) -> bool:
@@ -119,44 +210,51 @@ def compare(options: argparse.Namespace) -> bool:
         "TORCHINDUCTOR_FREEZING": "1",
         "TORCHINDUCTOR_COMPILE_THREADS": "1",
         "OMP_NUM_THREADS": "1",
+        # An import that asks for a GPU would otherwise start the driver, which does not survive a fork.
+        "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
     }
-    context = multiprocessing.get_context("spawn")
-    gpu_lock, file_locks, pipes = context.Lock(), [], {}
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(PRELOADED)
+    gpu_lock, exports, pipes, processes = context.Lock(), [], {}, {}
     for name in options.models:
         small = ARCHITECTURES[name]
-        file_locks.append(context.Lock())
+        exports.append(context.Event())
+        context.Process(target=export, args=(small, exports[-1])).start()
         for row in small, replace(small, batch=small.large_batch):
             pipes[row], theirs = context.Pipe()
-            context.Process(target=work, args=(row, options, theirs, file_locks[-1], gpu_lock)).start()
+            processes[row] = context.Process(target=work, args=(row, options, theirs, exports[-1], gpu_lock))
+            processes[row].start()
     deadline = time.monotonic() + options.patience
-    failures = {
-        row: pipe.recv() if pipe.poll(max(deadline - time.monotonic(), 0)) else "it was not ready in time"
-        for row, pipe in pipes.items()
-    }
+    states = {row: wait_for(pipe, deadline) for row, pipe in pipes.items()}
+    notes = []
+    for row, (is_ready, stages) in states.items():
+        if not is_ready:
+            processes[row].kill()  # it would disturb the others
+            del pipes[row]
+        notes.append(f"{row.title}{'' if is_ready else ' failed'}: {stages}")
+    print(*notes, sep="\n", file=sys.stderr, flush=True)
 
-    engines = ["ours", *["back end"] * options.back_end, *PEERS]
-    titles = ["mpsgraph", *["As a back end"] * options.back_end, "Eager", "`torch.compile`", "Speed-up"]
+    engines = ["ours", *["back end", "floor"] * options.back_end, *PEERS]
+    titles = [
+        "mpsgraph",
+        *["As a back end", "Floor"] * options.back_end,
+        "Eager",
+        "`torch.compile`",
+        "Speed-up",
+    ]
     print("| Model | " + " | ".join(titles) + " |\n|---" + "|--:" * len(titles) + "|")
-    ratios, notes = [], []
+    table, profiles = [], []
     for row, pipe in pipes.items():
-        if failures[row]:
-            notes.append(f"{row.title} failed: {failures[row]}")
-            continue
         pipe.send("go")
         times, profile = pipe.recv()
-        ratios.append(min(times[name] for name in PEERS if name in times) / times["ours"])
+        table.append(times)
         cells = " | ".join(f"{times[name]:.2f}" if name in times else "" for name in engines)
-        print(f"| {row.title} | {cells} | {ratios[-1]:.2f}x |", flush=True)
-        notes += [f"{row.title}\n{profile}"] * options.profile
-    if ratios:
-        mean = statistics.geometric_mean(ratios)
-        print(
-            f"\nOver PyTorch's faster mode: {mean:.2f}x as a geometric mean, and {min(ratios):.2f}x at least"
-        )
-    print(*notes, sep="\n\n", flush=True)
+        print(f"| {row.title} | {cells} | {speed_up(times):.2f}x |", flush=True)
+        profiles += [f"\n{row.title}\n{profile}"] * options.profile
+    print("", *(summary(table) if table else ()), *profiles, sep="\n", flush=True)
     for process in multiprocessing.active_children():
         process.kill()
-    return not any(failures.values())
+    return len(table) == len(states)
 
 
 def time_first_results(models: list[str]) -> None:
