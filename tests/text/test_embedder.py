@@ -148,6 +148,12 @@ def test_a_result_does_not_depend_on_its_neighbours(bert):
     np.testing.assert_allclose(together[::9], [embedder.encode(text) for text in texts[::9]], atol=1e-5)
 
 
+def test_more_batches_than_are_under_way_at_once(bert, device):
+    texts = sentences(37) * 104
+    expected = np.tile(reference(bert).encode(texts[:37]), (104, 1))
+    assert_same(Embedder(bert, device=device).encode(texts), expected)
+
+
 def test_few_shapes_are_compiled(bert):
     embedder = Embedder(bert, device="cpu")
     for seed in range(40):
