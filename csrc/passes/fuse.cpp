@@ -116,6 +116,13 @@ ValueId apply_rules(Pass& pass, const Node& node, Folding folding) {
 }  // namespace
 
 Scaled split_factor(const Graph& graph, ValueId value) {
+  // PyTorch scales a half in float32, where the factor keeps its digits.
+  if (const ValueId wide = before_rounding(graph, value); wide != value) {
+    const Scaled scaled = split_factor(graph, wide);
+    const Node* widen = graph.producer(scaled.value, Op::Cast);
+    const bool is_widened = widen && graph.dtype(widen->operands[0]) == graph.dtype(value);
+    return is_widened ? Scaled{widen->operands[0], scaled.factor} : Scaled{value, 1};
+  }
   const Node* node = graph.producer(value);
   if (!node || (node->op != Op::Multiply && node->op != Op::Divide)) return {value, 1};
   const auto split = [&](ValueId x, ValueId number) -> std::optional<Scaled> {

@@ -22,7 +22,8 @@ struct Scaled {
   ValueId value;
   double factor;
 };
-// Looks through one multiplication or division by a one-element constant; otherwise the factor is 1.
+// Looks through one multiplication or division by a one-element constant, which a half may have had in
+// float32. Otherwise the factor is 1.
 Scaled split_factor(const Graph& graph, ValueId value);
 
 // The float32 value that this half was cast from, or else the value itself. Products accumulate in float32,

@@ -63,6 +63,10 @@ def rms(x, axis=-1):
     return x / mg.sqrt(mg.mean(x * x, axis=axis, keepdims=True) + 0.25)
 
 
+def gelu_scaling(h, scaled):
+    return h * (_ops.primitive("erf", [mg.astype(scaled / math.sqrt(2), mg.float16)]) + 1) * 0.5
+
+
 def attention(q, fill, axis=-1):
     return mg.nn.softmax(mg.where(KEEP, q @ q.mT, fill), axis=axis) @ q
 
@@ -87,6 +91,7 @@ CHANGED = {
         "rms norm": (lambda x: rms(x) * VECTOR, "rms_norm(x, [f32])"),
         "layer norm": (lambda x: rms(x - mg.mean(x, axis=-1, keepdims=True)), "layer_norm(x, [f32], [f32])"),
         "gelu": (lambda x: x * (_ops.primitive("erf", [x / math.sqrt(2)]) + 1) * 0.5, "gelu(x)"),
+        "gelu of a half that is scaled in float32": (lambda h: gelu_scaling(h, single(h)), "gelu(h)"),
         "attention": (lambda q: attention(q, -math.inf), "attention(q, q, q, [f32])"),
     },
     "fuse_weights": {
@@ -156,6 +161,7 @@ UNCHANGED = {
     },
     "fuse": {
         "a norm of another axis": lambda x: rms(x, 0),
+        "gelu that scales another value": lambda h, x: gelu_scaling(h, x),
         "a mild fill": lambda q: attention(q, -2.0),
         "a softmax over queries": lambda q: attention(q, -math.inf, -2),
         "a scale, before weights may fold": lambda image: mg.nn.conv1d(image, FILTER) * VECTOR[:, None],

@@ -369,6 +369,19 @@ def test_half_precision_and_autocast(device, dtype):
 
 
 @slow
+def test_halves_scaled_in_float32_still_fuse(device, executables):
+    def function(q, k, v):
+        x = (q @ k.mT * 8**-0.5).softmax(-1) @ v
+        return 0.5 * x * (1 + torch.tanh((2 / torch.pi) ** 0.5 * (x + 0.044715 * x**3)))
+
+    inputs = [torch.randn(2, 2, 5, 8).half() for _ in range(3)]
+    expected = function(*(x.float() for x in inputs)).half()
+    found = compiled(function, device=device)(*inputs)
+    assert_close(found, expected, rtol=0, atol=4 * torch.finfo(torch.float16).eps)
+    assert all(f"mps.{op}" in executables[0].dump() for op in ("attention", "gelu"))
+
+
+@slow
 def test_branches_and_loops(device):
     def function(x):
         y = torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x * 2, (x,))
