@@ -15,7 +15,7 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import partial
 from multiprocessing.connection import Connection
@@ -175,11 +175,12 @@ def work(row: Row, options: argparse.Namespace, pipe: Connection, exported: Even
 def wait_for(pipe: Connection, deadline: float) -> tuple[bool, str]:
     """Whether a row is ready, and how it got there or how far."""
     stages: list[str] = []
-    while pipe.poll(max(deadline - time.monotonic(), 0)):
-        if isinstance(message := pipe.recv(), bool):
-            return message, ", ".join(stages)
-        stages.append(message)
-    return False, ", ".join([*stages, "and then it was not ready in time"])
+    with suppress(EOFError):
+        while pipe.poll(max(deadline - time.monotonic(), 0)):
+            if isinstance(message := pipe.recv(), bool):
+                return message, ", ".join(stages)
+            stages.append(message)
+    return False, ", ".join([*stages, "and no further"])
 
 
 def speed_up(times: dict[str, float]) -> float:
@@ -224,6 +225,7 @@ def compare(options: argparse.Namespace) -> bool:
             pipes[row], theirs = context.Pipe()
             processes[row] = context.Process(target=work, args=(row, options, theirs, exports[-1], gpu_lock))
             processes[row].start()
+            theirs.close()
     deadline = time.monotonic() + options.patience
     states = {row: wait_for(pipe, deadline) for row, pipe in pipes.items()}
     notes = []

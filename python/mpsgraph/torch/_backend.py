@@ -102,7 +102,7 @@ def _compile(module: fx.GraphModule, example_inputs: Sequence[Any], settings: Se
         module.recompile()
         with torch.no_grad(), keeping_layers_whole():
             compiled = compiler(module, example_inputs)
-    # AOTAutograd's wrappers cost a small model a tenth of its time, even when they have nothing to do.
+    # AOTAutograd's wrappers take time on every call, even when they have nothing to do.
     compiled = unwrapped or compiled
     if not had_grad and not final_grad_mode and not differentiable:
         return compiled
