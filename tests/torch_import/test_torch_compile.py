@@ -120,12 +120,14 @@ def test_state_that_a_module_holds_is_fed(executables):
 
 
 @slow
-def test_statistics_that_training_moves_are_followed(device, place, monkeypatch):
+@pytest.mark.parametrize("calls", [1, 20], ids=["fed", "constant"])
+def test_statistics_that_training_moves_are_followed(device, place, calls, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     model = nn.Sequential(nn.Conv2d(3, 80, 1), nn.BatchNorm2d(80)).eval().to(place)
     fast, x = compiled(model, device=device), torch.randn(2, 3, 4, 4).to(place)
     for batch in (x, x, x[:1], x):
-        assert_close(fast(batch), model(batch))
+        for _ in range(calls):
+            assert_close(fast(batch), model(batch))
         model.train()(x + 3)
         model.eval()
 

@@ -15,7 +15,7 @@ import torch
 
 from mpsgraph import Executable
 
-from ._weights import Stamps, content
+from ._weights import Stamps, content, content_reader
 
 # A parameter that twice lasts fewer calls than this is fed, until it has lasted as many.
 _CALLS_WORTH_COMPILING = 16
@@ -32,13 +32,14 @@ class Program:
     """Its sets hold positions among the weights."""
 
     snapshot: Snapshot
-    watchers: list[weakref.ref[torch.Tensor]]
+    watchers: dict[int, weakref.ref[torch.Tensor]]
     state: set[int]
     # Those whose last change came early.
     restless: set[int] = field(default_factory=set)
     fed: set[int] = field(default_factory=set)
     executable: Executable | None = None
     calls_since_change: int = 0
+    read_means: Callable[[Weights], bytes] | None = None
 
 
 class Programs:
@@ -58,14 +59,24 @@ class Programs:
 
     def confirm(self, program: Program, weights: Weights) -> bool:
         """Whether the program is that of these weights. If so, it counts as found."""
-        if self._programs.get(self._key(weights)) is not program or program.snapshot != self._look(weights):
+        stamps, content_of_means = program.snapshot
+        replaced = [i for i, watcher in program.watchers.items() if watcher() is not weights[i]]
+        if replaced or Stamps.of(weights) != stamps:
             return False
+        # These come last, because reading them waits for the GPU.
+        if means := [weights[position] for position in self._means]:
+            program.read_means = program.read_means or content_reader(means)
+            if program.read_means(means) != content_of_means:
+                return False
         program.calls_since_change += 1
         return True
 
     def find(self, weights: Weights, compile: Compile) -> Program:
-        key, snapshot = self._key(weights), self._look(weights)
-        program = self._programs.get(key)
+        if self._parameters is None:
+            self._parameters = [i for i, x in enumerate(weights) if isinstance(x, torch.nn.Parameter)]
+        key = tuple([id(weights[position]) for position in self._parameters])
+        means = content(torch.cat([weights[position] for position in self._means])) if self._means else b""
+        snapshot, program = (Stamps.of(weights), means), self._programs.get(key)
         if (
             not program
             or program.snapshot != snapshot
@@ -77,16 +88,6 @@ class Programs:
         program.calls_since_change += 1
         return program
 
-    def _key(self, weights: Weights) -> tuple[int, ...]:
-        if self._parameters is None:
-            self._parameters = [i for i, x in enumerate(weights) if isinstance(x, torch.nn.Parameter)]
-        return tuple([id(weights[position]) for position in self._parameters])
-
-    def _look(self, weights: Weights) -> Snapshot:
-        # The means come last, because reading them waits for the GPU.
-        stamps, means = Stamps.of(weights), [weights[position] for position in self._means]
-        return stamps, content(torch.cat(means)) if means else b""
-
     def _updated(
         self, key: tuple[int, ...], weights: Weights, snapshot: Snapshot, compile: Compile
     ) -> Program:
@@ -94,7 +95,7 @@ class Programs:
         learnt = parameters | self._statistics
         if (old := programs.pop(key, None)) is None:
             # A program holds its weights' memory, so it must go when they do.
-            watchers = [weakref.ref(weights[i], lambda _: programs.pop(key, None)) for i in parameters]
+            watchers = {i: weakref.ref(weights[i], lambda _: programs.pop(key, None)) for i in parameters}
             # Nothing tells when a tensor from inference mode changes.
             state = {i for i, x in enumerate(weights) if i not in learnt and x.is_inference()}
             new = Program(snapshot, watchers, state, fed=state)

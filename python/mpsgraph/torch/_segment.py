@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -118,13 +117,13 @@ class Segment:
         program = self._programs.likely()
         if program is None or (executable := program.executable) is None:
             return None
-        # An error may be due to old weights. If it is not, the ordinary run raises it again.
-        with suppress(mg.Error):
+        try:
             started = executable._start(self._feeds(program, weights, inputs), None, None)
             is_right = self._programs.confirm(program, weights)
             results = executable._finish(started)
-            return results if is_right else None
-        return None
+        except mg.Error:  # it may be due to old weights, and otherwise the ordinary run raises it again
+            return None
+        return results if is_right else None
 
     def _feeds(
         self, program: Program, weights: Sequence[torch.Tensor], inputs: Sequence[Any]
@@ -204,7 +203,9 @@ def _is_constant(node: fx.Node) -> bool:
 
 
 def _feed(value: Any) -> Any:
-    return borrowed(value.resolve_neg()) if isinstance(value, torch.Tensor) else np.array(value)
+    if not isinstance(value, torch.Tensor):
+        return np.array(value)
+    return borrowed(value.resolve_neg() if value.is_neg() else value)
 
 
 def _unusual_order(example: Example) -> list[int] | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -74,6 +74,20 @@ class Stamps(NamedTuple):
 
 def content(tensor: torch.Tensor) -> bytes:
     return bytes(tensor.detach().contiguous().view(torch.uint8).cpu().numpy().data)
+
+
+def content_reader(tensors: Sequence[torch.Tensor]) -> Callable[[Sequence[torch.Tensor]], bytes]:
+    """`content` of such vectors end to end, in the fewest ops. It keeps the memory that they need."""
+    with torch.inference_mode(False), torch.no_grad():
+        joined = torch.cat(tensors)
+        host = torch.empty_like(joined, device="cpu", pin_memory=joined.is_cuda)
+    memory = host.view(torch.uint8).numpy()
+
+    def read(tensors: Sequence[torch.Tensor]) -> bytes:
+        host.copy_(torch.cat(tensors, out=joined))
+        return bytes(memory.data)
+
+    return read
 
 
 def shared_weight(tensor: torch.Tensor, changes_unseen: bool) -> Weight:
