@@ -7,6 +7,7 @@ tensors that the ONNX file has. Each row gets ready in a process of its own, and
 import argparse
 import multiprocessing
 import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -29,6 +30,7 @@ Runs = dict[str, Callable[[], Any]]
 Lock = AbstractContextManager[Any]
 TOLERANCE = 3e-2  # of the largest output: both sides round every layer to float16
 PEERS = ("eager", "compiled")
+LAST_STAGE_SECONDS = 10  # for a row to warm up once torch.compile is done, or given up
 # Imported once, for all the processes.
 PRELOADED = ["transformers.modeling_utils", "torch._inductor.compile_fx", "mpsgraph.onnx", "mpsgraph.torch"]
 
@@ -79,6 +81,17 @@ def through_back_end(forward: Callable[..., Any], inputs: list[Any], gpu_lock: L
     return {"back end": partial(timed, False), "floor": partial(timed, True)}
 
 
+def ends_by(deadline: float, call: Callable[[], Any]) -> bool:
+    """Interrupts the call at the deadline, as Ctrl-C would."""
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        signal.alarm(max(int(deadline - time.monotonic()), 1))
+        call()
+        signal.alarm(0)
+        return True
+    return False
+
+
 def prepare(
     row: Row, options: argparse.Namespace, exported: Event, gpu_lock: Lock, done: Callable[[str], None]
 ) -> tuple[Runs, str]:
@@ -123,7 +136,10 @@ def prepare(
     done("ONNX route")
     if not options.eager_only:
         compiled = torch.compile(forward, mode="reduce-overhead", dynamic=False)
-        runs["compiled"] = lambda: compiled(*arguments)
+        if ends_by(options.deadline - LAST_STAGE_SECONDS, lambda: compiled(*arguments)):
+            runs["compiled"] = lambda: compiled(*arguments)
+        else:
+            done("gave up on torch.compile")
     medians(runs, rounds=1)
     done("all")
     steps = "".join(f"\n{entry.seconds * 1e6:8.1f} µs  {entry.step}  {entry.source}" for entry in profile)
@@ -188,19 +204,19 @@ def speed_up(times: dict[str, float]) -> float:
 
 
 def summary(table: list[dict[str, float]]) -> Iterator[str]:
-    leads = [*map(speed_up, table)]
+    compiled = [times for times in table if "compiled" in times]
+    leads = [*map(speed_up, compiled or table)]
     mean = statistics.geometric_mean(leads)
     yield f"Over PyTorch's faster mode: {mean:.2f}x as a geometric mean, and {min(leads):.2f}x at least"
     if "back end" not in table[0]:
         return
-    others = {
-        "the ONNX route": [times["ours"] for times in table],
-        "the ONNX route and the floor together": [times["ours"] + times["floor"] for times in table],
-        "`torch.compile`": [times["compiled"] for times in table if "compiled" in times],
+    comparisons = {
+        "the ONNX route": [times["back end"] / times["ours"] for times in table],
+        "that and the floor": [times["back end"] / (times["ours"] + times["floor"]) for times in table],
+        "`torch.compile`": [times["back end"] / times["compiled"] for times in compiled],
     }
-    for title, figures in others.items():
-        if figures:
-            ratios = [times["back end"] / other for times, other in zip(table, figures, strict=True)]
+    for title, ratios in comparisons.items():
+        if ratios:
             mean, most = statistics.geometric_mean(ratios), max(ratios)
             yield f"The back end's time over {title}: {mean:.2f} as a geometric mean, at most {most:.2f}"
 
@@ -214,6 +230,7 @@ def compare(options: argparse.Namespace) -> bool:
         # An import that asks for a GPU would otherwise start the driver, which does not survive a fork.
         "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
     }
+    options.deadline = time.monotonic() + options.patience
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(PRELOADED)
     gpu_lock, exports, pipes, processes = context.Lock(), [], {}, {}
@@ -226,8 +243,7 @@ def compare(options: argparse.Namespace) -> bool:
             processes[row] = context.Process(target=work, args=(row, options, theirs, exports[-1], gpu_lock))
             processes[row].start()
             theirs.close()
-    deadline = time.monotonic() + options.patience
-    states = {row: wait_for(pipe, deadline) for row, pipe in pipes.items()}
+    states = {row: wait_for(pipe, options.deadline) for row, pipe in pipes.items()}
     notes = []
     for row, (is_ready, stages) in states.items():
         if not is_ready:
@@ -256,7 +272,7 @@ def compare(options: argparse.Namespace) -> bool:
     print("", *(summary(table) if table else ()), *profiles, sep="\n", flush=True)
     for process in multiprocessing.active_children():
         process.kill()
-    return len(table) == len(states)
+    return sum(options.eager_only or "compiled" in times for times in table) == len(states)
 
 
 def time_first_results(models: list[str]) -> None:
