@@ -17,6 +17,7 @@ from torch.testing import assert_close
 import mpsgraph as mg
 import mpsgraph.torch
 from mpsgraph.torch._segment import Segment
+from mpsgraph.torch._weights import content, content_reader
 
 slow = pytest.mark.slow
 
@@ -130,6 +131,16 @@ def test_statistics_that_training_moves_are_followed(device, place, calls, monke
             assert_close(fast(batch), model(batch))
         model.train()(x + 3)
         model.eval()
+
+
+@slow
+@pytest.mark.parametrize("dtypes", [[torch.bfloat16], [torch.float16, torch.float32] * 100], ids=len)
+def test_many_statistics_are_read_as_pytorch_reads_them(place, dtypes):
+    means = [torch.randn(3 + i).to(place, dtype) for i, dtype in enumerate(dtypes)]
+    read = content_reader(means)
+    for _ in range(2):
+        assert read() == content(torch.cat(means))
+        means[-1].add_(1)
 
 
 def test_only_the_present_weights_can_raise_an_error(device, place):

@@ -39,7 +39,7 @@ class Program:
     fed: set[int] = field(default_factory=set)
     executable: Executable | None = None
     calls_since_change: int = 0
-    read_means: Callable[[Weights], bytes] | None = None
+    read_means: Callable[[], bytes] | None = None
 
 
 class Programs:
@@ -64,9 +64,9 @@ class Programs:
         if replaced or Stamps.of(weights) != stamps:
             return False
         # These come last, because reading them waits for the GPU.
-        if means := [weights[position] for position in self._means]:
-            program.read_means = program.read_means or content_reader(means)
-            if program.read_means(means) != content_of_means:
+        if self._means:
+            program.read_means = program.read_means or content_reader([weights[i] for i in self._means])
+            if program.read_means() != content_of_means:
                 return False
         program.calls_since_change += 1
         return True

@@ -13,7 +13,7 @@ import torch
 import mpsgraph as mg
 from mpsgraph import Buffer, Tensor, TensorData, UnsupportedError
 
-from ._tensors import example_dtype, inverse, memory_order
+from ._tensors import borrowed, device_name, example_dtype, inverse, memory_order
 
 _refreshes = 0
 # By the id of a live tensor. Devices know a weight by its buffer, so graphs with the same one pack it once.
@@ -76,15 +76,21 @@ def content(tensor: torch.Tensor) -> bytes:
     return bytes(tensor.detach().contiguous().view(torch.uint8).cpu().numpy().data)
 
 
-def content_reader(tensors: Sequence[torch.Tensor]) -> Callable[[Sequence[torch.Tensor]], bytes]:
-    """`content` of such vectors end to end, in the fewest ops. It keeps the memory that they need."""
-    with torch.inference_mode(False), torch.no_grad():
-        joined = torch.cat(tensors)
-        host = torch.empty_like(joined, device="cpu", pin_memory=joined.is_cuda)
-    memory = host.view(torch.uint8).numpy()
+def content_reader(vectors: Sequence[torch.Tensor]) -> Callable[[], bytes]:
+    """What gives `content(torch.cat(vectors))`, for as long as they keep their memory.
 
-    def read(tensors: Sequence[torch.Tensor]) -> bytes:
-        host.copy_(torch.cat(tensors, out=joined))
+    It is a program of ours, because that follows a model's run on the GPU sooner than PyTorch's ops do.
+    """
+    graph, host = mg.Graph(), torch.cat(vectors).detach().cpu()
+    feeds = {f"vector{i}": borrowed(vector.detach()) for i, vector in enumerate(vectors)}
+    parts = [
+        graph.placeholder(x.shape, x.dtype, name).astype(example_dtype(host)) for name, x in feeds.items()
+    ]
+    executable = graph.compile({"all": mg.concat(parts)}, device=device_name(vectors[0].device), threads=1)
+    out, memory = {"all": borrowed(host)}, host.view(torch.uint8).numpy()
+
+    def read() -> bytes:
+        executable.run(feeds, out)
         return bytes(memory.data)
 
     return read
