@@ -78,8 +78,14 @@ class BatchEvent final : public Event {
   std::vector<Staged> staged_;
 };
 
-// Work goes onto the streams at once. A copy to or from memory that no unfinished work uses takes a stream of
-// its own, so the next batch's feeds arrive, and the last one's results leave, while this one computes.
+bool has_ended(const std::weak_ptr<Event>& work) {
+  const EventPtr event = work.lock();
+  return !event || event->done();
+}
+
+// Work goes onto the streams at once. A copy that no unfinished work conflicts with takes a stream of its
+// own. So the next batch's feeds arrive, and the last one's results leave, while this one computes, even if
+// it reads them.
 class CudaBatch final : public Batch {
  public:
   explicit CudaBatch(Context& context) : context_(context), event_(std::make_shared<BatchEvent>(context)) {}
@@ -96,9 +102,8 @@ class CudaBatch final : public Batch {
     const Context::Scope scope(context_);
     const std::lock_guard lock(context_.queue_mutex);
     use(context_.compute_stream);
-    for (const std::span<const TensorData> views : {inputs, outputs}) {
-      for (const TensorData& view : views) buffer_of(view).last_use = event_;
-    }
+    for (const TensorData& view : inputs) note_computing(view, false);
+    for (const TensorData& view : outputs) note_computing(view, true);
     static_cast<CudaProgram&>(program).enqueue(inputs, outputs, profile_);
   }
 
@@ -139,10 +144,18 @@ class CudaBatch final : public Batch {
     if (std::find(streams_.begin(), streams_.end(), stream) == streams_.end()) streams_.push_back(stream);
   }
 
+  void note_computing(const TensorData& view, bool writes) {
+    buffer_of(view).last_compute = event_;
+    if (writes) buffer_of(view).last_write = event_;
+  }
+
   void transfer(const TensorData& resident, std::byte* pinned, bool uploads) {
     const std::lock_guard lock(context_.queue_mutex);
-    const EventPtr earlier = std::exchange(buffer_of(resident).last_use, event_).lock();
-    const bool idle = !earlier || earlier->done();
+    CudaBuffer& buffer = buffer_of(resident);
+    const bool idle = has_ended(buffer.last_write) &&
+                      (!uploads || (has_ended(buffer.last_compute) && has_ended(buffer.last_download)));
+    if (!idle) note_computing(resident, uploads);
+    if (idle) (uploads ? buffer.last_write : buffer.last_download) = event_;
     Handle stream = !idle     ? context_.compute_stream
                     : uploads ? context_.upload_stream
                               : context_.download_stream;
@@ -163,7 +176,8 @@ class CudaBatch final : public Batch {
     constexpr int kThreads = 256;
     const std::lock_guard lock(context_.queue_mutex);
     use(context_.compute_stream);
-    buffer_of(source).last_use = buffer_of(destination).last_use = event_;
+    note_computing(source, false);
+    note_computing(destination, true);
     std::byte* from = source.address();
     std::byte* to = destination.address();
     if (source.is_dense() && destination.is_dense()) {

@@ -46,9 +46,9 @@ class CudaBuffer final : public Buffer {
              bool counted);
   ~CudaBuffer() override;
 
-  // The last batch that used it, which the runtime holds until it ends. Guarded by the context's
-  // `queue_mutex`.
-  std::weak_ptr<Event> last_use;
+  // The last batches that wrote it, that used it on the compute stream, and that read it on the download
+  // stream. The runtime holds each until it ends. Guarded by the context's `queue_mutex`.
+  std::weak_ptr<Event> last_write, last_compute, last_download;
 
  private:
   std::shared_ptr<void> owner_;

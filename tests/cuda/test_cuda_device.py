@@ -138,6 +138,24 @@ def test_updates_in_place_and_into_new_memory_take_turns():
         assert torch.equal(given, expected if in_place else before)
 
 
+def test_a_result_is_read_and_replaced_while_later_work_reads_it():
+    """The download passes that work. The upload must not."""
+    g = mg.Graph()
+    x, w = g.placeholder((4,), mg.float32, "x"), g.placeholder((4096, 4096), mg.float32, "w")
+    slow = g.compile({"y": x + mg.sum(w @ w @ w @ w)}, device="cuda")
+    zeros, device = mg.TensorData.zeros((4096, 4096), mg.float32, "cuda"), mg.Device("cuda")
+    middle = mg.TensorData(np.zeros(4, np.float32), device=device)
+    for step in range(4):
+        with device.command_buffer() as commands:
+            slow.encode(commands, {"x": np.full(4, step, np.float32), "w": zeros}, out={"y": middle})
+        commands = device.command_buffer()
+        last = slow.encode(commands, {"x": middle, "w": zeros})["y"]
+        commands.commit()
+        assert middle.tolist() == [step] * 4
+        mg.NDArrayIdentity(device).reshape(np.full(4, -1, np.float32), (4,), out=middle)
+        assert last.tolist() == [step] * 4 and middle.tolist() == [-1] * 4
+
+
 def test_sibling_projections():
     x, weights, bias = normal(3, 5, 24), [normal(16, 24), normal(16, 24).flip(0)], normal(16)
     got = run(lambda x: mg.nn.linear(x, weights[0], bias) * mg.nn.linear(x, weights[1], -bias), x)
