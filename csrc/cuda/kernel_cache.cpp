@@ -107,8 +107,8 @@ std::string run_nvrtc(const std::string& source, const std::string& target, bool
   }
   const std::unique_ptr<Handle, int (*)(Handle*)> destroy(&program, nvrtc().nvrtcDestroyProgram);
   // NVRTC's own cache would repeat ours, and starts the driver.
-  const char* options[] = {target.c_str(), "--std=c++17", "--device-as-default-execution-space", "-w",
-                           "--no-cache"};
+  const char* options[] = {target.c_str(), "--std=c++17", "--device-as-default-execution-space",
+                           "-w",           "--no-cache",  "--minimal"};
   size_t size = 0;
   if (nvrtc().nvrtcCompileProgram(program, static_cast<int>(std::size(options)), options) != 0) {
     nvrtc().nvrtcGetProgramLogSize(program, &size);
