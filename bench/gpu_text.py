@@ -67,24 +67,29 @@ class Weights:
         self.nbytes += (size := int(np.prod(shape)))
         return noise()[64 * self.count :][:size].reshape(shape)
 
-    def linear(self, x: mg.Tensor, outputs: int) -> mg.Tensor:
+    def packed(self, outputs: int, inputs: int) -> mg.Tensor:
         elements, size = _core.block_formats()[self.format]
-        data = self.graph.constant(self.take(outputs, x.shape[-1] // elements * size))
+        data = self.graph.constant(self.take(outputs, inputs // elements * size))
         has_scales = self.format.startswith("gguf")
-        parts = () if has_scales else (self.take(outputs, x.shape[-1] // 16).view(np.float16), 8)
-        return mg.nn.linear(x, mg.nn.dequantize(data, *parts, format=self.format, dtype=x.dtype))
+        parts = () if has_scales else (self.take(outputs, inputs // 16).view(np.float16), 8)
+        return mg.nn.dequantize(data, *parts, format=self.format, dtype=mg.float16)
 
 
 def products() -> None:
     print("| Format | Rows | µs | Share of a copy's bandwidth | TFLOP/s |\n|---|--:|--:|--:|--:|")
-    cases = [(format, 1) for format in ("u4", "gguf:q4_0", "gguf:q4_k", "gguf:q6_k", "gguf:q8_0")]
-    for format, rows in cases + [("gguf:q4_0", rows) for rows in (3, 4, 16, 64, 256, 2048)]:
+    cases = [
+        (format, 1) for format in ("u4", "gguf:q4_0", "gguf:q4_k", "gguf:iq4_xs", "gguf:q6_k", "gguf:q8_0")
+    ]
+    for format, rows in cases + [("gguf:q4_0", rows) for rows in (2, 4, 16, 64, 256, 2048)]:
         graph, pairs = mg.Graph(), 16
         weights = Weights(graph, format)
+        layers = [(weights.packed(HIDDEN, WIDTH), weights.packed(WIDTH, HIDDEN)) for _ in range(pairs)]
+        # Short products go round several times, so that the host's share of a call is small.
+        chain = layers * (8 if rows <= 64 else 1)
         x = y = graph.placeholder((rows, WIDTH), mg.float16)
-        for _ in range(pairs):
-            y = x + mg.tanh(weights.linear(mg.tanh(weights.linear(y, HIDDEN)), WIDTH))
-        each = timed(graph, y, torch.randn(x.shape, device="cuda").half()) / (2 * pairs)
+        for up, down in chain:
+            y = x + mg.tanh(mg.nn.linear(mg.tanh(mg.nn.linear(y, up)), down))
+        each = timed(graph, y, torch.randn(x.shape, device="cuda").half()) / (2 * len(chain))
         share, flops = weights.nbytes / (2 * pairs) / each / bandwidth(), 2 * rows * WIDTH * HIDDEN / each
         print(f"| `{format}` | {rows} | {each * 1e6:.1f} | {share:.0%} | {flops / 1e12:.0f} |", flush=True)
 

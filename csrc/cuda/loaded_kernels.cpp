@@ -72,7 +72,7 @@ std::vector<LoadedKernel> LoadedKernels::load(Context& context, const Plan& plan
 
   std::vector<std::string> missing;
   std::vector<std::pair<std::vector<Form>*, size_t>> chosen;
-  for (const auto& [name, text] : plan.kernels) {
+  for (const auto& [name, text, leaves_room] : plan.kernels) {
     std::vector<Form>& forms = forms_by_key_[plan.index_types + text.key()];
     const std::vector<int64_t>& sizes = text.sizes();
     const auto found =
@@ -105,6 +105,10 @@ std::vector<LoadedKernel> LoadedKernels::load(Context& context, const Plan& plan
       constexpr int kMostDynamicSharedBytes = 8;
       check(driver().cuFuncSetAttribute(kernel.function, kMostDynamicSharedBytes, bytes),
             "reserve shared memory");
+    }
+    if (plan.kernels[i].leaves_room) {
+      constexpr int kPercentShared = 9;
+      check(driver().cuFuncSetAttribute(kernel.function, kPercentShared, 100), "reserve shared memory");
     }
     for (size_t size = 0; size < form.varies.size(); ++size) {
       if (form.varies[size]) kernel.sizes.push_back(plan.kernels[i].text.sizes()[size]);

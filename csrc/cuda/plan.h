@@ -25,6 +25,7 @@ struct Weight {
 struct NamedKernel {
   std::string name;
   KernelText text;
+  bool leaves_room = false;  // see `Planner::make_room`
 };
 
 struct KernelCall {

@@ -10,6 +10,8 @@ namespace {
 
 // Bounds a kernel's size and parameters, and the depth of the recursion that writes it.
 constexpr int kMaxDeferredNodes = 48;
+// Few enough that their threads can be counted in 32 bits.
+constexpr size_t kMostMapsTogether = 6;
 constexpr int64_t kArenaAlignment = 256;
 // Leaves room for the sums of offsets that kernels form.
 constexpr int64_t kMaxNarrowCount = INT32_MAX / 4;
@@ -61,6 +63,10 @@ std::vector<BlockId> blocks_of(const Launch& step) {
     return list(call->a, call->b, call->result, call->epilogue);
   const auto& call = std::get<ConvolutionCall>(step);
   return list(call.x, call.weight, call.result, call.epilogue);
+}
+
+bool uses(const KernelWriter& kernel, BlockId block) {
+  return std::ranges::count(kernel.operands(), block) > 0;
 }
 
 // Halves are copied as their bits, which converting them would not keep.
@@ -257,16 +263,38 @@ void Planner::compute_gather(KernelWriter& kernel, const Node& node, const Space
 }
 
 void Planner::write(std::span<const Write> writes) {
-  KernelWriter writer = kernel();
-  writer.blocks = 0;
-  for (const auto& [value, destination] : writes) {
-    const Space space = space_to_fill(destination);
-    writer.line("[&] {");
-    writer.begin_map(space, leading_view(value), writer.blocks);
-    writer.store(compute(writer, value, space), destination, space);
-    writer.line("}();");
+  const auto body = [&](KernelWriter& writer) {
+    for (const auto& [value, destination] : writes) {
+      const Space space = space_to_fill(destination);
+      writer.line("[&] {");
+      writer.begin_map(space, leading_view(value), writer.blocks);
+      writer.store(compute(writer, value, space), destination, space);
+      writer.line("}();");
+    }
+  };
+  launch_map(body, writes[0].destination.ref.block, "map");
+}
+
+void Planner::launch_map(const std::function<void(KernelWriter&)>& body, BlockId written, const char* role) {
+  KernelWriter alone = kernel();
+  alone.blocks = 0;
+  body(alone);
+  if (open_maps_ && open_maps_->written.size() < kMostMapsTogether && !uses(open_maps_->kernel, written) &&
+      std::ranges::none_of(open_maps_->written, [&](BlockId block) { return uses(alone, block); })) {
+    body(open_maps_->kernel);
+    return open_maps_->written.push_back(written);
   }
-  launch(writer, "map");
+  close_maps();
+  if (is_choosing_) return launch(alone, role);
+  open_maps_.emplace(OpenMaps{std::move(alone), {written}, role, current_});
+}
+
+void Planner::close_maps() {
+  if (!open_maps_) return;
+  const OpenMaps maps = *std::move(open_maps_);
+  open_maps_.reset();
+  launch(maps.kernel, maps.role);
+  plan_.steps.back().source = maps.node->source;
 }
 
 void Planner::copy(const View& source, const View& destination) {
@@ -293,14 +321,25 @@ void Planner::launch(const KernelWriter& kernel, const char* role, std::vector<i
 }
 
 void Planner::add(Launch launch, std::string name) {
+  close_maps();
   for (const BlockId block : blocks_of(launch)) schedule_.touch(block);
   if (is_choosing_) return plan_.steps.back().routes.back().push_back(std::move(launch));
   schedule_.tick();
   plan_.steps.push_back({{Route{std::move(launch)}}, std::move(name), current_->source});
 }
 
+void Planner::make_room() {
+  for (const Step& step : std::span(plan_.steps).last(std::min<size_t>(plan_.steps.size(), 2))) {
+    for (const Route& route : step.routes) {
+      if (const auto* call = std::get_if<KernelCall>(&route.back()))
+        plan_.kernels[call->kernel].leaves_room = true;
+    }
+  }
+}
+
 void Planner::choose(const char* name, const Routes& routes) {
   if (routes.size() == 1) return routes[0]();
+  close_maps();
   plan_.steps.push_back({{}, name, current_->source});
   is_choosing_ = true;
   for (const std::function<void()>& route : routes) {
@@ -324,12 +363,19 @@ std::string Planner::define_struct(const std::string& members) {
 
 void Planner::copy_to_update(ValueId source, const View& destination) {
   const View x = view(source);
+  // The copy goes ahead of maps that it has nothing to do with, so that the update itself can join them.
+  if (open_maps_ &&
+      (uses(open_maps_->kernel, x.ref.block) || uses(open_maps_->kernel, destination.ref.block)))
+    close_maps();
+  std::optional<OpenMaps> later = std::move(open_maps_);
+  open_maps_.reset();
   // A kernel reaches the caller's memory in another way than the arena, so a block cannot pass between them.
   const bool may_coincide = is_callers(x) == is_callers(destination);
   if (may_coincide) schedule_.allow_in_place(destination, x);
   copy(x, destination);
   if (may_coincide && x.strides == destination.strides && x.ref.offset == destination.ref.offset)
     plan_.steps.back().needless_if_same = {x.ref.block, destination.ref.block};
+  if (later) open_maps_.emplace(*std::move(later));
 }
 
 void Planner::defer_or_compute(const Node& node) {
@@ -387,6 +433,7 @@ Plan Planner::finish() && {
     visit(node);
     schedule_.deliver_outputs();
   }
+  close_maps();
   plan_.memory = schedule_.place_in_arena(kArenaAlignment);
   plan_.index_types = largest_count_ > kMaxNarrowCount ? "typedef ui64 U; typedef i64 S;\n"
                                                        : "typedef ui32 U; typedef i32 S;\n";

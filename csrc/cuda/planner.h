@@ -58,7 +58,7 @@ class Planner {
   static std::string unrounded(const std::string& name) { return name + "_exact"; }
   // The memory that mostly feeds the value, whose order a kernel should follow.
   std::optional<View> leading_view(ValueId value);
-  // Computes some values into memory, in one kernel.
+  // Computes some values into one block of memory, in one kernel.
   struct Write {
     ValueId value;
     View destination;
@@ -68,7 +68,19 @@ class Planner {
 
   KernelWriter kernel() const { return KernelWriter(schedule_); }
   void launch(const KernelWriter& kernel, const char* role, std::vector<int64_t> numbers = {});
+  // For a kernel that starts with `begin_map(space, source, kernel.blocks)`, and writes only this block. Such
+  // kernels become one if they follow each other and none needs another's result.
+  void launch_map(const std::function<void(KernelWriter&)>& body, BlockId written, const char* role);
   void add(Launch launch, std::string name);
+  // For a kernel that needs one block on every multiprocessor, beside the kernel before it. A busy
+  // multiprocessor cannot turn more of its L1 cache into shared memory, so both kernels ask for all of it.
+  void make_room();
+  // A kernel that admits the next one only after it has its inputs says so, and names one of them. The next
+  // kernel may then read that one without waiting.
+  void note_finished(const View& input) { finished_ = {plan_.steps.size(), input.ref.block}; }
+  bool is_finished(const View& view) const {
+    return finished_ == std::pair(plan_.steps.size(), view.ref.block) && !is_callers(view);
+  }
   // Makes one step of several routes, of which the first is the likeliest to be fast. Each function adds the
   // launches of one route. The operands must be in memory already.
   using Routes = std::vector<std::function<void()>>;
@@ -87,7 +99,16 @@ class Planner {
   const Node* only_user(ValueId value) const;
 
  private:
+  // Kernels from `launch_map` that others may yet join.
+  struct OpenMaps {
+    KernelWriter kernel;
+    std::vector<BlockId> written;
+    const char* role;
+    const Node* node;
+  };
+
   Schedule::Callbacks callbacks();
+  void close_maps();
   int64_t add_weight(std::vector<TensorData> parts);
   void compute_into_memory(ValueId value);
   void visit(const Node& node);
@@ -99,6 +120,8 @@ class Planner {
   Schedule schedule_;
   const Node* current_ = nullptr;
   bool is_choosing_ = false;
+  std::optional<OpenMaps> open_maps_;
+  std::optional<std::pair<size_t, BlockId>> finished_;  // a step, and what is whole when it starts
   std::vector<int> deferred_size_;
   // The most elements in any value, scratch tensor or weight, which decides the kernels' index type.
   int64_t largest_count_;

@@ -8,7 +8,7 @@ collect_ignore = []
 if sys.platform != "linux":
     collect_ignore += ["test_generated_kernels.py", "test_pretend_driver.py", "test_other_gpus.py"]
 if "cuda" not in [device.name for device in mg.devices()]:
-    collect_ignore += ["test_cuda_device.py", "test_cuda_products.py", "test_cuda_random_sizes.py"]
+    collect_ignore += [f"test_cuda_{name}.py" for name in ("device", "packed", "products", "random_sizes")]
 
 
 @pytest.fixture(params=["untuned", "portable", "tuned"])

@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 import torch
-from cuda_helpers import assert_close, check, check_packed, compiled, normal, run
+from cuda_helpers import assert_close, check, compiled, normal, run
 
 import mpsgraph as mg
-from ops.packed_formats import CASES, sample
 
 pytestmark = pytest.mark.gpu
 HALF, BRAIN, SINGLE = torch.float16, torch.bfloat16, torch.float32
@@ -141,47 +140,6 @@ def test_pooling_a_channels_last_image(shape):
     assert_close(run(lambda x: mg.mean(x + 1, axis=(1, 2)), x), (x.double() + 1).mean((1, 2)))
     assert torch.equal(run(lambda x: mg.max(x, axis=(1, 2)), x), x.amax((1, 2)))
     assert torch.equal(run(lambda x: permuted(x, 0, 3, 1, 2), x), permuted(x, 0, 3, 1, 2))
-
-
-@pytest.mark.parametrize(("rows", "dtype"), [(1, SINGLE), (19, HALF), (40, BRAIN)])
-@pytest.mark.parametrize("format", CASES)
-def test_each_packed_format(format, rows, dtype):
-    check_packed(format, rows, 768, 44, dtype)
-
-
-@pytest.mark.usefixtures("route")
-@pytest.mark.parametrize(
-    ("rows", "depth", "columns", "block", "zeros"),
-    [
-        (1, 9248, 1027, 32, "uint8"),
-        (1, 16416, 700, 32, "uint8"),
-        (1, 64, 150001, 32, "uint8"),
-        (3, 96, 9, 16, "float16"),
-        (8, 2080, 68, 8, "uint8"),
-        (30, 160, 4100, 32, "uint8"),
-        (100, 1024, 131, 128, "float16"),
-        (300, 160, 264, 32, "uint8"),
-    ],
-)
-def test_packed_weights_with_parameters(rows, depth, columns, block, zeros):
-    rng, shape = np.random.default_rng(0), (columns, depth // block)
-    parts = rng.random(shape).astype("float16"), rng.integers(0, 16, shape).astype(zeros), 0.25 * (rows % 2)
-    check_packed("u4", rows, depth, columns, HALF, parts)
-
-
-@pytest.mark.parametrize("scale", [1e-25, 1, 1e25])
-def test_one_row_keeps_the_precision_of_float32(scale):
-    data, values = sample("u4", (40, 256))
-    x = normal(1, 256) * scale
-    x[0, 64:96] = 0
-
-    def layer(x):
-        return x @ mg.nn.dequantize(x.graph.constant(data), format="u4").mT
-
-    assert_close(run(layer, x), x.double() @ torch.from_numpy(values).double().T)
-    for spoiler in torch.inf, torch.nan:
-        x[0, 70] = spoiler
-        assert not run(layer, x).isfinite().any()
 
 
 def test_choices_are_timed_once_and_kept_on_disk(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """The kernels that work in tiles, at sizes that end anywhere within one. Each seed draws one case."""
 
+import math
 import random
 
 import numpy as np
@@ -77,6 +78,16 @@ def test_packed_product(draw):
     check_packed(
         format, size(draw, 100), depth, size(draw, 300_000 // depth), draw.choice([*HALVES, torch.float32])
     )
+
+
+def test_packed_product_of_few_rows(draw):
+    format, block = draw.choice(["u2", "u4", "i4", "u8", "i8"]), size(draw, 300, 16)
+    depth = size(draw, 12_000, math.lcm(block, 32))
+    columns, rng = size(draw, 10_000_000 // depth), np.random.default_rng(depth)
+    parts = (
+        rng.random((columns, depth // block)).astype(draw.choice(["float16", "float32"])) for _ in range(3)
+    )
+    check_packed(format, draw.randint(1, 4), depth, columns, draw.choice([*HALVES, torch.float32]), (*parts,))
 
 
 def test_attention_over_ranges(draw):

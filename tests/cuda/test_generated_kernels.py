@@ -79,6 +79,22 @@ def test_a_norm_widens_its_own_scale_and_a_concat_is_one_kernel():
     assert kernels_of(g, mg.concat([y[:, :8] + 1, y[:, 8:] * 2], axis=1)).count("// step") == 2
 
 
+def test_neighbouring_maps_share_a_kernel_unless_one_needs_the_other():
+    g = mg.Graph()
+    x, y = g.placeholder((8, 64), mg.float32), g.placeholder((5,), mg.int32)
+    first, second = mg.exp(x), y * 3
+    assert kernels_of(g, [first, second]).count("// step") == 1
+    assert kernels_of(g, [first, second, first.mT @ first > 0]).count("// step map") == 2
+    assert kernels_of(g, [first, mg.flip(first, axis=0) + 1]).count("// step") == 2
+
+
+def test_two_caches_are_written_by_one_kernel():
+    g = mg.Graph()
+    slots, rows = g.placeholder((2, 1), mg.uint8), g.placeholder((2, 8), mg.float16)
+    caches = [mg.scatter_nd(g.placeholder((256, 8), mg.float16), slots, rows) for _ in "kv"]
+    assert kernels_of(g, caches).count("// step scatter") == 1
+
+
 def test_only_calls_of_the_compiler_are_counted():
     before = mg.stats()["compilations"]
     chain()

@@ -92,7 +92,7 @@ class ConvolutionPlanner {
       return convolve_narrow_groups(planner_, *tiled, followers_);
     Routes routes = library_routes();
     if (tiled && can_tile(*tiled)) {
-      const int64_t terms = tiled->weight->shape[1];
+      const int64_t terms = tiled->weight.shape[1];
       const bool is_second = (groups_ > 1 && weight_.shape[1] < kNarrowGroup) ||
                              (followers_.suit_library() && !is_transposed_ && terms >= kLongSum);
       routes.insert(is_second ? routes.end() : routes.begin(),
@@ -157,8 +157,8 @@ class ConvolutionPlanner {
     phases_first.push_back(1);
     for (const int64_t axis : taps) phases_first.push_back(axis);
     phases_first.push_back(0);
-    product.weight = arranged(planner_, node_.operands[1], split, phases_first)
-                         .reshaped({product.columns, weight_.count() / product.columns});
+    product.weight = *arranged(planner_, node_.operands[1], split, phases_first)
+                          .reshaped({product.columns, weight_.count() / product.columns});
     return product;
   }
 

@@ -204,4 +204,15 @@ void Followers::apply_to(const View& computed, const std::optional<View>& bias) 
   planner_.launch(kernel, members_.size() == 1 && !bias ? "copy" : "map");
 }
 
+void Followers::apply_to_sum(const View& parts, int64_t width) const {
+  KernelWriter kernel = planner_.kernel();
+  kernel.threads = 128;
+  kernel.begin_map({{parts.shape[1]}, {0}, width});
+  kernel.line("const S places[] = {S(i)}; f32 values[1][", width, "] = {}, term[", width, "];");
+  kernel.line("EACH(part, ", parts.shape[0], ") { load(term, ", kernel.pointer(parts), " + part * ",
+              marked_count(parts.shape[1]), " + i); EACH(v, ", width, ") values[0][v] += term[v]; }");
+  write(kernel, 1, width);
+  planner_.launch(kernel, "join");
+}
+
 }  // namespace mg::cuda

@@ -22,6 +22,8 @@ class Followers {
   void write(KernelWriter& kernel, int batch, int64_t width, bool are_rounded = false) const;
   // The same, in a kernel of its own, for a result that is in memory and may still lack its bias.
   void apply_to(const View& computed, const std::optional<View>& bias = {}) const;
+  // The same, for one that is the sum of the rows of a dense float32 matrix.
+  void apply_to_sum(const View& parts, int64_t width) const;
 
   // Whether they are at most a residual sum and a ReLU, with one result that a library can write.
   bool suit_library() const { return suit_library_; }

@@ -176,7 +176,8 @@ void KernelWriter::begin_rows(int64_t rows, int group) {
 
 KernelText KernelWriter::text(size_t numbers) const {
   std::string parameters;
-  std::string lookups = "  await_earlier_kernels();\n";
+  std::string lookups =
+      str("  await_earlier_kernels();", admits_next_itself ? "" : " admit_next_kernel();", '\n');
   for (size_t i = 0; i < used_.size(); ++i) {
     const bool external = is_callers(schedule_.placement(used_[i]));
     parameters += str(i ? ", " : "", external ? "char* const* slot" : "char* p", i);

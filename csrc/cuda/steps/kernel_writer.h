@@ -90,6 +90,8 @@ class KernelWriter {
   int shared_bytes = 0;
   int resident = 0;
   int cluster = 0;
+  // Otherwise the next kernel may start as soon as this one has its inputs.
+  bool admits_next_itself = false;
 
  private:
   const Schedule& schedule_;

@@ -24,7 +24,7 @@ void concat(Planner& planner, const Node& node) {
   const bool follows = first && first->shape[axis] > 1;
   const View result = planner.place_result(
       node.result(), follows ? memory_order(*first) : row_major(planner.graph.rank(node.result())));
-  constexpr size_t kMostInOneKernel = 4;
+  constexpr size_t kMostInOneKernel = 16;
   std::vector<Planner::Write> writes;
   int64_t start = 0;
   for (const ValueId operand : node.operands) {
@@ -39,20 +39,23 @@ void concat(Planner& planner, const Node& node) {
 // Copies between a dense block and the part of `whole` that starts where `starts` says.
 void move_block(Planner& planner, const View& whole, const View& starts, const View& block, bool into_whole) {
   const Space space{block.shape, memory_order(block), Space::width_for(block.count(), block.dtype)};
-  KernelWriter kernel = planner.kernel();
-  kernel.begin_map(space);
   View window = whole;
   window.shape = block.shape;
-  Shift shift;
-  for (size_t axis = 0; axis < whole.rank(); ++axis) {
-    if (block.shape[axis] == whole.shape[axis]) continue;  // the only valid start is 0
-    shift.code += str(" + S(", kernel.pointer(starts), '[', axis * starts.stride(0), "]) * ",
-                      marked_offset(whole.stride(axis)));
-    shift.multiple_of = std::gcd(shift.multiple_of, whole.stride(axis));
-  }
-  kernel.load("x", into_whole ? block : window, space, into_whole ? Shift{} : shift);
-  kernel.store("x", into_whole ? window : block, space, into_whole ? shift : Shift{});
-  planner.launch(kernel, "block");
+  const auto body = [&](KernelWriter& kernel) {
+    kernel.line("[&] {");
+    kernel.begin_map(space, {}, kernel.blocks);
+    Shift shift;
+    for (size_t axis = 0; axis < whole.rank(); ++axis) {
+      if (block.shape[axis] == whole.shape[axis]) continue;  // the only valid start is 0
+      shift.code += str(" + S(", kernel.pointer(starts), '[', axis * starts.stride(0), "]) * ",
+                        marked_offset(whole.stride(axis)));
+      shift.multiple_of = std::gcd(shift.multiple_of, whole.stride(axis));
+    }
+    kernel.load("x", into_whole ? block : window, space, into_whole ? Shift{} : shift);
+    kernel.store("x", into_whole ? window : block, space, into_whole ? shift : Shift{});
+    kernel.line("}();");
+  };
+  planner.launch_map(body, (into_whole ? whole : block).ref.block, "block");
 }
 
 bool is_update(const Node* node) { return node && (node->op == Op::UpdateSlice || node->op == Op::Scatter); }
@@ -93,17 +96,20 @@ void scatter(Planner& planner, const Node& node) {
   const View result = copy_of_first(planner, node);
   while (indices.rank() < updates.rank()) indices = indices.with_unit_axis(indices.rank());
   const Space space{updates.shape, row_major(updates.rank())};
-  KernelWriter kernel = planner.kernel();
-  kernel.begin_map(space);
-  kernel.line("auto* target = &", kernel.element(pinned(result, 0).broadcast(space.shape), space), " + S(",
-              kernel.element(indices.broadcast(space.shape), space), ") * ", marked_offset(result.stride(0)),
-              ';');
-  kernel.line("const auto update = ", kernel.element(updates, space), ';');
   const std::string& mode = node.attrs.text(Attr::Mode);
-  kernel.line(mode == "set"
-                  ? "*target = update;"
-                  : "update_atomically(target, [&](auto x) { return op_" + mode + "(x, up(update)); });");
-  planner.launch(kernel, "scatter");
+  const auto body = [&](KernelWriter& kernel) {
+    kernel.line("[&] {");
+    kernel.begin_map(space, {}, kernel.blocks);
+    kernel.line("auto* target = &", kernel.element(pinned(result, 0).broadcast(space.shape), space), " + S(",
+                kernel.element(indices.broadcast(space.shape), space), ") * ",
+                marked_offset(result.stride(0)), ';');
+    kernel.line("const auto update = ", kernel.element(updates, space), ';');
+    kernel.line(mode == "set"
+                    ? "*target = update;"
+                    : "update_atomically(target, [&](auto x) { return op_" + mode + "(x, up(update)); });");
+    kernel.line("}();");
+  };
+  planner.launch_map(body, result.ref.block, "scatter");
 }
 
 }  // namespace

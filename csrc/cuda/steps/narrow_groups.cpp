@@ -60,8 +60,8 @@ void convolve_narrow_groups(Planner& planner, const TiledProduct& product, const
               down.stride, ", ", along.stride, ", ", high, ", ", wide, "> groups;");
   kernel.line("const U channel = blockIdx.x % ", slabs, " * ", kPanelWidth, ", rows = ", marked_count(rows),
               ", columns = ", marked_count(columns), ';');
-  if (!planner.is_constant(*product.weight)) kernel.await_inputs();
-  kernel.line("groups.read_weights(", kernel.pointer(*product.weight), " + channel * ",
+  if (!planner.is_constant(product.weight)) kernel.await_inputs();
+  kernel.line("groups.read_weights(", kernel.pointer(product.weight), " + channel * ",
               down.taps * along.taps * group, ");");
   kernel.await_inputs();
   if (product.bias) kernel.line("groups.read_bias(", kernel.pointer(*product.bias), " + channel);");

@@ -1,6 +1,7 @@
 #include "cuda/steps/packed_decoder.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 
@@ -19,6 +20,8 @@ constexpr const char* kDecoding =
     ;
 // Smaller groups would spend more registers on their factors than on their codes.
 constexpr int64_t kSmallestGroup = 8;
+// Makes a table's levels unsigned bytes.
+constexpr int kTableExcess = 128;
 
 View dense_view(Planner& planner, ValueId value) {
   return planner.dense(planner.view(value), row_major(planner.graph.rank(value)));
@@ -42,6 +45,20 @@ int64_t group_of(const Node& node) {
   return std::gcd(PackedDecoder::kWholePiece, format.has_factors() ? format.group : block_size);
 }
 
+int64_t row_length_of(const Graph& graph, const Node& node) {
+  return block_format(node.attrs.text(Attr::Format)).elements_in(graph.shape(node.operand("data")).back());
+}
+
+// The arguments of the kernels' `look_up`, if there are 16 levels that are small integers.
+std::optional<std::string> byte_table(const PackedNumbers& code) {
+  const auto fits = [](float level) { return level == std::floor(level) && std::fabs(level) < kTableExcess; };
+  if (code.levels.size() != 16 || !std::ranges::all_of(code.levels, fits)) return std::nullopt;
+  std::array<uint32_t, 4> words{};
+  for (size_t i = 0; i < 16; ++i)
+    words[i / 4] |= static_cast<uint32_t>(code.levels[i] + kTableExcess) << i % 4 * 8;
+  return str(", ", words[0], "u, ", words[1], "u, ", words[2], "u, ", words[3], 'u');
+}
+
 // Whether the kernels' `Field` can read it.
 bool is_in_words(const BitField& field) {
   return 8 % field.width == 0 &&
@@ -51,12 +68,16 @@ bool is_in_words(const BitField& field) {
 }  // namespace
 
 int64_t PackedDecoder::width_for(const Graph& graph, const Node& node) {
-  const BlockFormat& format = block_format(node.attrs.text(Attr::Format));
-  const int64_t length = format.elements_in(graph.shape(node.operand("data")).back());
+  const int64_t length = row_length_of(graph, node);
   const int64_t group = group_of(node);
   // Expanding is bound by its stores, which are best 16 bytes to a thread.
   if (node.op == Op::Dequantize) return std::gcd<int64_t>(group, 8);
   return group >= kSmallestGroup && length % kWholePiece == 0 ? kWholePiece : std::gcd<int64_t>(group, 8);
+}
+
+bool PackedDecoder::has_whole_pieces(const Graph& graph, const Node& node) {
+  return width_for(graph, node) == kWholePiece && graph.shape(node.operand("x")).back() % kWholePiece == 0 &&
+         row_length_of(graph, node) <= kLongestStagedRow;
 }
 
 PackedDecoder::PackedDecoder(Planner& planner, const Node& node)
@@ -93,25 +114,25 @@ PackedDecoder::PackedDecoder(Planner& planner, const Node& node)
   planner.include(str("namespace ", name_, " {\ntypedef BytesIn<ui", 8 * word, "> BlockBytes;\n",
                       decoder_source(format_, "read"), "}\n"));
   codes_type_ = planner.define_struct(codes_members(alignment));
-  const bool has_offset =
-      raised_by_ != 0 || format_.has_minimum() || biases_ || (zero_points_ && !has_whole_zeros_);
-  piece_type_ = str("Piece<", codes_type_, ", ", width_, ", ", width_ / group_, ", ", has_offset, '>');
-  registers_ += width_ / group_ * (has_offset ? 2 : 1);
+  const bool has_offset = format_.has_minimum() || biases_ || (zero_points_ && !has_whole_zeros_);
+  piece_type_ = str("Piece<", codes_type_, ", ", width_, ", ", width_ / group_, ", ", has_offset, ", ",
+                    raised_by_, '>');
+  registers_ += width_ / group_ * (has_offset || raised_by_ != 0 ? 2 : 1);
 }
 
-// `read(unit, first)` loads a piece's codes, and `expand(w, zeros)` gives their values less their groups'
-// zeros.
+// `read(unit, bits, first)` loads a piece's codes, given the low bits of the unit's address. `expand(w,
+// zeros)` gives their values less their groups' zeros.
 std::string PackedDecoder::codes_members(int64_t alignment) {
   const PackedNumbers& code = format_.code;
-  const std::string read = "void read(const ui8* unit, ui32 first) { ";
+  const std::string read = "void read(const ui8* unit, ui32 bits, ui32 first) { ";
   const std::string expand = str("void expand(f32 (&w)[", width_, "], const f32* zeros) const { ");
   const auto zero_of = [&](const char* element) { return str("zeros[", element, " / ", group_, ']'); };
   const bool is_whole = width_ == kWholePiece;
   if (is_whole && code.width() == 16) {
     registers_ = width_ / 2;
-    return str("ui32 words[16]; ", read, "read_words<16>(words, unit); } ", expand, "EACH(v, 32) w[v] = up(",
-               code.meaning == Meaning::Float16 ? "f16" : "bf16", "{ui16(words[v / 2] >> v % 2 * 16)}) - ",
-               zero_of("v"), "; }");
+    return str("ui32 words[16]; ", read, "read_words<16>(words, unit, 0); } ", expand,
+               "EACH(v, 32) w[v] = up(", code.meaning == Meaning::Float16 ? "f16" : "bf16",
+               "{ui16(words[v / 2] >> v % 2 * 16)}) - ", zero_of("v"), "; }");
   }
   if (!is_whole || !is_in_words(code.low) || (code.high.width > 0 && !is_in_words(code.high))) {
     registers_ = width_;
@@ -140,69 +161,87 @@ std::string PackedDecoder::codes_members(int64_t alignment) {
     flipped = str('(', flipped, " << ", up, " | kExponentBit<", code.width(), ">)");
   }
   const std::string low = field(code.low);
-  // For `Digits`. A quad's elements are within 16 of each other.
-  takes_digits_ = raised_by_ != 0 && group_ >= 16;
-  const std::string for_digits =
-      str("static constexpr int kRaised = ", 1 << code.width(),
+  // A quad's elements lie within one run of 16.
+  const std::optional<std::string> table = byte_table(code);
+  has_quads_ = (code.meaning != Meaning::Level || table) && group_ >= 16;
+  const std::string plain =
+      str("(low.quad<0>(q) | high.quad<", code.low.width, ">(q)) ^ ", sign, " * 0x01010101u");
+  const std::string quads =
+      str("static constexpr int kGroups = ", width_ / group_,
+          ", kExcess = ", table ? kTableExcess : sign - code.offset,
           "; static constexpr int element(int q, int byte) { return ", low, "::element(q, byte) ^ ",
-          code.flip, "; } ui32 plain_quad(int q) const { return (low.quad<0>(q) | high.quad<", code.low.width,
-          ">(q)) ^ ", sign, " * 0x01010101u; } ");
-  return str(low, " low; ", field(code.high), " high; ", for_digits, read,
-             "low.read(unit, first), high.read(unit, first); } ", expand,
+          code.flip, "; } ui32 plain_quad(int q) const { return ",
+          table ? str("look_up(", plain, *table, ')') : plain, "; } ");
+  return str(low, " low; ", field(code.high), " high; ", quads, read,
+             "low.read(unit, bits, first), high.read(unit, bits, first); } ", expand,
              "EACH(q, 8) { const ui32 quad = (low.quad<", up, ">(q) | high.quad<", up + code.low.width,
              ">(q)) ^ ", flipped, "; EACH(byte, 4) { const int v = element(q, byte); w[v] = ", value,
              "; } } }");
 }
 
-std::vector<PackedDecoder::StagedOperand> PackedDecoder::staged_operands(int64_t rows) const {
+std::vector<PackedDecoder::StagedOperand> PackedDecoder::staged_operands(Stage stage) const {
   std::vector<StagedOperand> operands;
-  const auto add = [&](const View& view, int64_t row_bytes) {
+  // Every `per` terms take so many bytes.
+  const auto add = [&](const char* name, const View& view, int64_t per, int64_t bytes) {
     const int64_t start = operands.empty() ? 0 : operands.back().end;
-    // Rows that begin within a vector bring all of it.
-    const int64_t vectors =
-        divide_up(rows * row_bytes, kVectorBytes) + (rows * row_bytes % kVectorBytes != 0);
-    operands.push_back({&view, str("StagedRows<", row_bytes, ", ", rows, ", ", start, ", ", vectors, '>'),
-                        start + vectors * kVectorBytes});
+    const int64_t items = row_length() / per;
+    const bool is_even = stage.terms % per == 0;
+    const int64_t wanted = divide_up(stage.terms, per) + !is_even;
+    const int64_t alignment = std::gcd(kVectorBytes, (is_even ? std::gcd(items, wanted) : 1) * bytes);
+    // An odd number spreads the rows over the banks.
+    const int64_t vectors = divide_up(wanted * bytes + kVectorBytes - alignment, kVectorBytes) | 1;
+    operands.push_back({&view, name,
+                        str("StagedRows<", items * bytes, ", ", per, ", ", bytes, ", ", alignment, ", ",
+                            stage.rows, ", ", vectors, ", ", start, ", ", is_constant_, '>'),
+                        start + stage.rows * vectors * kVectorBytes, per, bytes, alignment});
   };
-  add(data_, row_bytes());
-  for (const std::optional<View>* view : {&zero_points_, &scales_, &biases_}) {
-    if (*view && (*view)->rank() > 0) add(**view, row_length() / block_size_ * itemsize((*view)->dtype));
+  add("codes", data_, span_, format_.bytes_of(span_));
+  for (const auto& [name, view] :
+       {std::pair{"zero_points", &zero_points_}, {"scales", &scales_}, {"biases", &biases_}}) {
+    if (*view && (*view)->rank() > 0) add(name, **view, block_size_, itemsize((*view)->dtype));
   }
   return operands;
 }
 
-int64_t PackedDecoder::stage_bytes(int64_t rows) const { return staged_operands(rows).back().end; }
-
-void PackedDecoder::fetch_stage(KernelWriter& kernel, int64_t rows) const {
-  for (const StagedOperand& operand : staged_operands(rows))
-    kernel.line(operand.type, "::fetch<", kernel.threads, ">(stage, ", kernel.pointer(*operand.view),
-                ", first, count);");
+void PackedDecoder::declare_fetching(KernelWriter& kernel, Stage stage) const {
+  const int64_t lanes = kernel.threads / stage.rows;
+  if (!is_constant_) kernel.await_inputs();
+  std::string aims, fetches;
+  for (const StagedOperand& operand : staged_operands(stage)) {
+    kernel.line(operand.type, ' ', operand.name, ';');
+    aims += str(operand.name, ".aim<", lanes, ">(", kernel.pointer(*operand.view), ", first, base, end); ");
+    fetches += str(operand.name, ".fetch<", lanes, ">(stage, exists); ");
+  }
+  kernel.line("const auto aim = [&](U first, ui32 base, ui32 end) { ", aims, "};");
+  kernel.line("const int rows_left = kept(right - left - threadIdx.x / ", lanes, ");");
+  kernel.line("const auto fetch = [&](ui32 stage, int skipped) { const bool exists = skipped < rows_left; ",
+              fetches, "};");
 }
 
-PackedDecoder PackedDecoder::in_stage(KernelWriter& kernel, int64_t rows) const {
-  for (const StagedOperand& operand : staged_operands(rows)) {
-    kernel.line("const auto* const ", staged_name(*operand.view), " = (const ",
-                stored_type(operand.view->dtype), "*)", operand.type, "::find(stage, first);");
-  }
+PackedDecoder PackedDecoder::in_stage(KernelWriter& kernel, Stage stage, const std::string& row,
+                                      const std::string& k, int64_t run) const {
+  const std::vector<StagedOperand> operands = staged_operands(stage);
+  kernel.line("const ui32 own_row = ", row, ", own_term = ", k, ';');
+  for (const StagedOperand& operand : operands)
+    kernel.line("const ui32 ", operand.name, "_at = ", operand.name,
+                ".locate(first, base, own_row, own_term);");
   PackedDecoder staged = *this;
-  staged.is_staged_ = true;
+  const StagedOperand& data = operands[0];
+  staged.stage_ = stage;
+  staged.run_alignment_ = std::gcd(data.alignment, data.bytes * std::max<int64_t>(run / data.per, 1));
   return staged;
 }
 
-std::string PackedDecoder::staged_name(const View& operand) const {
-  if (&operand == &data_) return "codes";
-  return scales_ && &operand == &*scales_   ? "scales"
-         : biases_ && &operand == &*biases_ ? "biases"
-                                            : "zero_points";
-}
-
-std::string PackedDecoder::pointer(KernelWriter& kernel, const View& operand) const {
-  return is_staged_ && operand.rank() > 0 ? staged_name(operand) : kernel.pointer(operand);
+std::string PackedDecoder::staged_offset(const View& operand, const std::string& row,
+                                         const std::string& k) const {
+  const std::vector<StagedOperand> operands = staged_operands(*stage_);
+  const std::string& name = std::ranges::find(operands, &operand, &StagedOperand::view)->name;
+  return str('(', name, "_at + ", name, ".distance(first, base, own_row, own_term, ", row, ", ", k, "))");
 }
 
 std::string PackedDecoder::unit(KernelWriter& kernel, const std::string& row, const std::string& k) const {
-  const std::string data = str("(const ui8*)", pointer(kernel, data_));
   const int64_t bytes = format_.bytes_of(span_);
+  const std::string data = str("(const ui8*)", kernel.pointer(data_));
   if (row_length() % span_ != 0)
     return str('(', data, " + (ui64(", row, ") * ", marked_count(row_length()), " + ", k, ") / ", span_,
                " * ", bytes, ')');
@@ -210,41 +249,57 @@ std::string PackedDecoder::unit(KernelWriter& kernel, const std::string& row, co
              marked_count(row_bytes()), ')');
 }
 
-// Declares `unit`, `first` as the piece's place in that, and `block` as the row's first.
+// Declares `unit`, the low `bits` of its address, and `place` as the piece's place in it.
 void PackedDecoder::locate(KernelWriter& kernel, const std::string& row, const std::string& k) const {
-  kernel.line("const ui8* const unit = ", unit(kernel, row, k), ';');
-  kernel.line("const ui32 first = (", row, " * ", row_length() % span_, " + ", k, ") % ", span_, " / ",
-              width_, " * ", width_, ';');
-  kernel.line("const U block = ", row, " * ", marked_count(row_length() / block_size_), ", along = ", k, ';');
+  if (stage_) {
+    kernel.line("const ui32 at = ", staged_offset(data_, row, k), ';');
+    kernel.line("const ui8* const unit = (const ui8*)tile_memory + stage + at;");
+    // Written so that the compiler knows them, where it can.
+    kernel.line("const ui32 bits = at - codes_at + codes_at / ", run_alignment_, " * ", run_alignment_, ';');
+  } else {
+    kernel.line("const ui8* const unit = ", unit(kernel, row, k), "; const ui32 bits = ui64(unit);");
+  }
+  kernel.line("const ui32 place = (", stage_ ? "own_term | " : str(row, " * ", row_length() % span_, " + "),
+              k, ") % ", span_, " / ", width_, " * ", width_, ';');
 }
 
-std::string PackedDecoder::parameter(KernelWriter& kernel, const View& view, const std::string& shift) const {
-  return str("f32(up(", pointer(kernel, view), '[',
-             view.rank() == 0 ? "0" : str("block + (along + ", shift, ") / ", marked_count(block_size_)),
-             "]))");
+std::string PackedDecoder::parameter(KernelWriter& kernel, const View& view, const std::string& row,
+                                     const std::string& k) const {
+  if (view.rank() == 0) return str("f32(up(*", kernel.pointer(view), "))");
+  if (stage_)
+    return str("f32(up(*(const ", stored_type(view.dtype), "*)(tile_memory + stage + ",
+               staged_offset(view, row, k), ")))");
+  return str("f32(up(", kernel.pointer(view), '[', row, " * ", marked_count(row_length() / block_size_),
+             " + (", k, ") / ", marked_count(block_size_), "]))");
 }
 
 void PackedDecoder::read(KernelWriter& kernel, const std::string& piece, const std::string& row,
                          const std::string& k) const {
   kernel.line('{');
   locate(kernel, row, k);
-  kernel.line(piece, ".codes.read(unit, first);");
+  kernel.line(piece, ".codes.read(unit, bits, place);");
   kernel.line("EACH(g, ", width_ / group_, ") {");
-  const std::string shift = str("g * ", group_);
-  kernel.line("f32 zero = 0, factor = ", name_, "::read_scale({unit}, first + ", shift, "), offset = -",
-              name_, "::read_minimum({unit}, first + ", shift, ");");
+  const std::string shift = str("g * ", group_), term = str(k, " + ", shift);
+  const auto factor = [&](const GroupFactor& parts, const char* name) {
+    const std::string function = str(name_, "::read_", name), index = str("place + ", shift);
+    const PackedNumbers& numbers = parts.of_group;
+    if (!numbers.is_six_bits) return str(function, "({unit}, ", index, ')');
+    return str(function, "_of_unit({unit}, 0) * six_bits(unit + ", numbers.low.at, ", (", index, ") / ",
+               format_.group, " ^ ", numbers.flip, ')');
+  };
+  kernel.line("f32 zero = 0, factor = ", factor(format_.scale, "scale"), ", offset = -",
+              factor(format_.minimum, "minimum"), ';');
   if (zero_points_) {
-    kernel.line(has_whole_zeros_ ? "zero = " : "offset -= ",
-                whole_zero_ ? literal(DType::Float32, *whole_zero_) : parameter(kernel, *zero_points_, shift),
-                ';');
+    kernel.line(
+        has_whole_zeros_ ? "zero = " : "offset -= ",
+        whole_zero_ ? literal(DType::Float32, *whole_zero_) : parameter(kernel, *zero_points_, row, term),
+        ';');
   }
   const bool has_offset = format_.has_minimum() || (zero_points_ && !has_whole_zeros_);
   if (scales_)
-    kernel.line("const f32 scale = ", parameter(kernel, *scales_, shift), "; factor *= scale;",
+    kernel.line("const f32 scale = ", parameter(kernel, *scales_, row, term), "; factor *= scale;",
                 has_offset ? " offset *= scale;" : "");
-  // Raised codes leave their zero to the offset.
-  if (raised_by_ != 0) kernel.line("offset -= (zero + ", raised_by_, ") * factor;");
-  if (biases_) kernel.line("offset += ", parameter(kernel, *biases_, shift), ';');
+  if (biases_) kernel.line("offset += ", parameter(kernel, *biases_, row, term), ';');
   kernel.line(piece, ".zero[g] = zero, ", piece, ".factor[g] = factor, ", piece, ".offset[g] = offset;");
   kernel.line("}}");
 }
@@ -253,12 +308,13 @@ void PackedDecoder::read_exactly(KernelWriter& kernel, const std::string& row, c
   locate(kernel, row, k);
   // The intrinsics are never merged into one rounding.
   kernel.line("f32 w[", width_, "]; EACH(v, ", width_, ") w[v] = __fmul_rn(", name_,
-              "::read_code({unit}, first + v), ", name_, "::read_scale({unit}, first)) - ", name_,
-              "::read_minimum({unit}, first);");
+              "::read_code({unit}, place + v), ", name_, "::read_scale({unit}, place)) - ", name_,
+              "::read_minimum({unit}, place);");
   for (const auto& [function, view] :
        {std::pair{"__fsub_rn", &zero_points_}, {"__fmul_rn", &scales_}, {"__fadd_rn", &biases_}}) {
     if (*view)
-      kernel.line("EACH(v, ", width_, ") w[v] = ", function, "(w[v], ", parameter(kernel, **view, "0"), ");");
+      kernel.line("EACH(v, ", width_, ") w[v] = ", function, "(w[v], ", parameter(kernel, **view, row, k),
+                  ");");
   }
 }
 

@@ -4,35 +4,57 @@ R"cuda(
 inline f32 float_from_half(ui32 bits) { return up(f16{ui16(bits)}); }
 inline f32 float_from_bits(ui32 bits) { return __uint_as_float(bits); }
 
-// Asks the L2 cache for a run of elements. Only Hopper and later can.
-template <class T>
-void prefetch(const T* from, U count) {
-#if __CUDA_ARCH__ >= 900
-  const ui64 start = (ui64)from / 16 * 16, end = (ui64)(from + count) / 16 * 16;
-  if (end > start)
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start),
-                 "r"(ui32(min(end - start, 1ull << 20))));
-#endif
+// Makes the compiler compute a value here, and not again at each use to save a register.
+inline ui32 kept(ui32 value) {
+  asm volatile("" : "+r"(value));
+  return value;
 }
 
-// kRows rows of one operand, as kVectors vectors at kStart in a stage. The operand's memory has whole
-// vectors.
-template <int kRowBytes, int kRows, int kStart, int kVectors>
+// One operand's part of a stage, from kStart on: kRows rows that lie kVectors vectors apart. Every kPer terms
+// of a row take kBytes. A row's part starts at a multiple of kAlignment, and brings the whole of each vector
+// that it touches, except that it stops at its end unless the operand `kIsPadded`. The fields are one
+// thread's share of the copying.
+template <int kRowBytes, int kPer, int kBytes, int kAlignment, int kRows, int kVectors, int kStart,
+          bool kIsPadded>
 struct StagedRows {
-  static ui32 skipped(U first) { return kRows * kRowBytes % 16 == 0 ? 0 : ui32(first) * kRowBytes % 16; }
+  const char* from;
+  ui32 to;
+  int bytes;
 
-  template <int kThreads>
-  static void fetch(ui32 stage, const void* operand, U first, ui32 count) {
-    const char* const from =
-        (const char*)operand + ui64(first) * kRowBytes - skipped(first) + threadIdx.x * 16;
-    const int bytes = skipped(first) + count * kRowBytes - threadIdx.x * 16;
-    EACH(i, (kVectors + kThreads - 1) / kThreads) {
-      const int offset = i * kThreads * 16;
-      if (offset < bytes) copy_async<16>(stage + kStart + threadIdx.x * 16 + offset, from + offset, true);
-    }
+  static ui32 skipped(U row, ui32 base) {
+    return kAlignment == 16 ? 0 : (ui32(row) * kRowBytes + base / kPer * kBytes) % 16;
   }
-  static const char* find(ui32 stage, U first) {
-    return (const char*)__builtin_assume_aligned(shared_pointer<char>(stage + kStart), 16) + skipped(first);
+
+  // For the terms from `base` to `end - 1`, of the rows from `first` on.
+  template <int kLanes>
+  void aim(const void* operand, U first, ui32 base, ui32 end) {
+    const ui32 row = threadIdx.x / kLanes, own = threadIdx.x % kLanes * 16;
+    const int start = base / kPer * kBytes - skipped(first + row, base) + own;
+    from = (const char*)operand + ui64(first + row) * kRowBytes + start;
+    to = kept(first_tile() + kStart + row * kVectors * 16 + own);
+    bytes = kept((end + kPer - 1) / kPer * kBytes - start);
+  }
+  // If kRows is a multiple of 16, this leaves it aimed at the next rows.
+  template <int kLanes>
+  void fetch(ui32 stage, bool exists) {
+    EACH(i, (kVectors + kLanes - 1) / kLanes) {
+      const int offset = i * kLanes * 16;
+      if (exists & (offset < bytes))
+        copy_part_async<16>(stage + to + offset, from + offset, kIsPadded ? 16 : min(bytes - offset, 16));
+    }
+    from += ui64(kRows) * kRowBytes;
+  }
+
+  // Where the stage has term `k` of a row, both counted from its first.
+  static ui32 locate(U first, ui32 base, ui32 row, ui32 k) {
+    return kept(kStart + row * kVectors * 16 + skipped(first + row, base) +
+                (base % kPer + k) / kPer * kBytes);
+  }
+  // How far on from there it has a later term of a later row.
+  static int distance(U first, ui32 base, ui32 row, ui32 k, ui32 rows, ui32 terms) {
+    const int drift =
+        rows * kRowBytes % 16 ? skipped(first + row + rows, base) - skipped(first + row, base) : 0;
+    return rows * kVectors * 16 + drift + ((base % kPer + k) % kPer + terms) / kPer * kBytes;
   }
 };
 
@@ -45,9 +67,10 @@ struct BytesIn {
   }
 };
 
-// From an address that is a multiple of kAlignment. It touches only words that hold a wanted byte.
+// From an address that is a multiple of kAlignment, and whose two lowest bits are those of `low`. It touches
+// only words that hold a wanted byte.
 template <int kAlignment, int kCount>
-void read_words(ui32 (&words)[kCount], const ui8* from) {
+void read_words(ui32 (&words)[kCount], const ui8* from, ui32 low) {
   if constexpr (kAlignment >= 4) {
     constexpr int kAtOnce = kAlignment / 4 < kCount ? kAlignment / 4 : kCount;
     EACH(i, kCount / kAtOnce) {
@@ -55,13 +78,21 @@ void read_words(ui32 (&words)[kCount], const ui8* from) {
       EACH(v, kAtOnce) words[i * kAtOnce + v] = pack.items[v];
     }
   } else {
-    const ui32 skipped = (ui64)from % 4;
+    const ui32 skipped = low % 4;
     const ui32* aligned = (const ui32*)(from - skipped);
     ui32 whole[kCount + 1];
     EACH(i, kCount) whole[i] = aligned[i];
     whole[kCount] = aligned[skipped ? kCount : kCount - 1];
     EACH(i, kCount) words[i] = __funnelshift_r(whole[i], whole[i + 1], skipped * 8);
   }
+}
+
+// One of block_formats.def's `six_bits`. Four are unpacked at once, so neighbours share the work.
+inline f32 six_bits(const ui8* from, ui32 index) {
+  const ui32 *const words = (const ui32*)from, own = words[index / 8];
+  const ui32 low = index & 4 ? 0x0f0f0f0f : 0, high = 0x3f3f3f3f ^ low;
+  const ui32 quad = own >> (index & 4) / 2 & high | words[2] >> index / 8 * 4 & low;
+  return f32(__byte_perm(quad, 0, 0x4440 | index % 4));
 }
 
 // One of block_formats.def's `bits`, for 32 elements. A quad is four of their numbers, each in a byte.
@@ -71,11 +102,10 @@ struct Field {
   static constexpr ui32 kMask = ((1u << kWidth) - 1) * 0x01010101u;
   ui32 words[kRun >= 32 ? 8 : kWidth], shift;
 
-  void read(const ui8* unit, ui32 first) {
-    const ui32 bit = first / kRun * kWidth;
-    shift = kRun >= 32 ? bit % 8 : 0;
-    read_words<kAlignment>(words,
-                           unit + kAt + (kRun >= 32 ? bit / 8 * kRun + first % kRun : first / 8 * kWidth));
+  void read(const ui8* unit, ui32 low, ui32 first) {
+    const ui32 at = kAt + (kRun >= 32 ? first / (kRun * kPlanes) * kRun + first % kRun : first / 8 * kWidth);
+    shift = kRun >= 32 ? first / kRun % kPlanes * kWidth : 0;
+    read_words<kAlignment>(words, unit + at, low + at);
   }
   // With the numbers moved up by kUp bits.
   template <int kUp>
@@ -97,12 +127,19 @@ struct Field {
   }
 };
 struct NoField {
-  void read(const ui8*, ui32) {}
+  void read(const ui8*, ui32, ui32) {}
   template <int>
   ui32 quad(int) const {
     return 0;
   }
 };
+
+// Four entries of a table of 16 bytes. A permutation picks among eight, by the low three bits of each nibble.
+inline ui32 look_up(ui32 quad, ui32 first, ui32 second, ui32 third, ui32 fourth) {
+  const ui32 nibbles = __byte_perm(quad + (quad >> 4), 0, 0x20), low = nibbles & 0x7777;
+  return __byte_perm(__byte_perm(first, second, low), __byte_perm(third, fourth, low),
+                     nibbles >> 1 & 0x4444 | 0x3210);
+}
 
 // The byte goes into the mantissa of 2^23, which is quicker than a conversion.
 inline f32 byte_less(ui32 quad, int byte, f32 zero) {
@@ -118,58 +155,23 @@ f32 raised_byte(ui32 quad, int byte) {
   return __uint_as_float(__byte_perm(quad, (127 + kBits) / 2 << 24, 0x7044 + (byte << 8)));
 }
 
-// 32 numbers in fixed point, with 23 bits relative to the largest. Each has three bytes, which lie as the
-// codes do in their quads. So three integer instructions multiply a quad, where floats would take eight.
-template <class Codes, int kGroups>
-struct Digits {
-  ui32 quads[8][3];
-  f32 unit, totals[kGroups] = {};  // a number that is not finite spoils its group's total
-
-  explicit Digits(const f32 (&x)[32]) {
-    f32 largest = 0x1p-100f;
-    EACH(v, 32) largest = fmaxf(largest, fabsf(x[v])), totals[v * kGroups / 32] += x[v];
-    const ui32 exponent = __float_as_uint(largest) >> 23;
-    unit = __uint_as_float((exponent - 21) << 23);
-    const f32 per_unit = __uint_as_float((275 - exponent) << 23);
-    EACH(q, 8) {
-      // Adding 1.5 * 2^23 leaves the integer in the mantissa.
-      ui32 n[4];
-      EACH(i, 4) n[i] = __float_as_uint(fmaf(x[Codes::element(q, i)], per_unit, 0x1.8p23f)) - 0x4B400000;
-      const ui32 low[2] = {__byte_perm(n[0], n[1], 0x5140), __byte_perm(n[2], n[3], 0x5140)};
-      quads[q][0] = __byte_perm(low[0], low[1], 0x5410);
-      quads[q][1] = __byte_perm(low[0], low[1], 0x7632);
-      quads[q][2] = __byte_perm(__byte_perm(n[0], n[1], 0x62), __byte_perm(n[2], n[3], 0x62), 0x5410);
-    }
-  }
-
-  // With the codes of one group, in units.
-  f32 dot(const Codes& codes, int group) const {
-    ui32 low = 0, middle = 0;
-    int high = 0;
-    EACH(q, 8) {
-      if (Codes::element(q, 0) * kGroups / 32 != group) continue;
-      const ui32 quad = codes.plain_quad(q);
-      low = __dp4a(quad, quads[q][0], low);
-      middle = __dp4a(quad, quads[q][1], middle);
-      high = __dp4a(int(quad), int(quads[q][2]), high);
-    }
-    return f32(high * 256 + int(middle)) * 256 + f32(int(low));
-  }
-};
-
 // kWidth elements in a row of a weight, in kGroups groups. Each is (code - zero) * factor + offset, where the
 // code comes from `Codes::expand`. The zero is a small integer, so that taking it off is exact.
-template <class Codes, int kWidth, int kGroups, bool kHasOffset>
+// `expand` may instead leave the zero on and add kRaisedBy, where that is quicker.
+template <class Codes, int kWidth, int kGroups, bool kHasOffset, int kRaisedBy>
 struct Piece {
   static constexpr int kGroupSize = kWidth / kGroups;
+  static constexpr bool kShifts = kHasOffset || kRaisedBy != 0;
   Codes codes;
   f32 zero[kGroups], factor[kGroups], offset[kGroups];
 
+  f32 shift(int g) const { return kRaisedBy ? offset[g] - (zero[g] + kRaisedBy) * factor[g] : offset[g]; }
   void decode(f32 (&w)[kWidth]) const {
     codes.expand(w, zero);
-    EACH(v, kWidth)
-      w[v] =
-          kHasOffset ? w[v] * factor[v / kGroupSize] + offset[v / kGroupSize] : w[v] * factor[v / kGroupSize];
+    EACH(v, kWidth) {
+      const int g = v / kGroupSize;
+      w[v] = kShifts ? w[v] * factor[g] + shift(g) : w[v] * factor[g];
+    }
   }
   f32 dot(const f32 (&x)[kWidth]) const {
     f32 w[kWidth], total = 0;
@@ -179,16 +181,27 @@ struct Piece {
       EACH(v, kGroupSize)
         products += w[g * kGroupSize + v] * x[g * kGroupSize + v], plain += x[g * kGroupSize + v];
       total += products * factor[g];
-      if (kHasOffset) total += plain * offset[g];
+      if (kShifts) total += plain * shift(g);
     }
     return total;
   }
-  typedef Digits<Codes, kGroups> Fixed;
-  f32 dot(const Fixed& x) const {
-    f32 total = 0;
-    EACH(g, kGroups)
-      total += x.dot(codes, g) * x.unit * factor[g] + x.totals[g] * (Codes::kRaised * factor[g] + offset[g]);
-    return total;
+  // Adds a group's product with x, given the sum of x, and its products with the bytes of `Codes::plain_quad`
+  // in some unit.
+  void add_product(f32& sum, int g, f32 products, f32 unit, f32 plain) const {
+    sum += (products * unit - (zero[g] + Codes::kExcess) * plain) * factor[g];
+    if (kHasOffset) sum += plain * offset[g];
   }
 };
+
+// 16 terms of two rows, from `first` on, as the first operands of four products. Or else zeros.
+template <class T, class Piece>
+void decode_fragments(const Piece (&pieces)[2], int first, bool exists, ui32 (&pairs)[4][4]) {
+  EACH(half, 2) {
+    f32 w[32];
+    pieces[half].decode(w);
+    EACH(i, 8)
+      pairs[i / 2][i % 2 * 2 + half] =
+          kept(exists ? pack_pair<T>(w[first + 2 * i], w[first + 2 * i + 1]) : 0);
+  }
+}
 )cuda"

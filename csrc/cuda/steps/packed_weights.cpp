@@ -1,6 +1,6 @@
 // Kernels that decode a packed format: into memory, or straight into a product.
 #include "cuda/libraries.h"
-#include "cuda/steps/packed_rows.h"
+#include "cuda/steps/packed_products.h"
 #include "cuda/steps/products.h"
 
 namespace mg::cuda {
@@ -10,9 +10,7 @@ namespace {
 constexpr int64_t kFewestLibraryRows = 257;
 
 bool suits_tensor_cores(const Graph& graph, const Node& node) {
-  const ValueId x = node.operand("x");
-  return is_half(graph.dtype(x)) && graph.shape(x).back() % PackedDecoder::kWholePiece == 0 &&
-         PackedDecoder::width_for(graph, node) == PackedDecoder::kWholePiece;
+  return is_half(graph.dtype(node.operand("x"))) && PackedDecoder::has_whole_pieces(graph, node);
 }
 
 // The first columns of each row, into a dense matrix. Their number is a multiple of the decoder's width.
@@ -56,16 +54,15 @@ void plan_block_linear(Planner& planner, const Node& node) {
   const View x = *input.reshaped({rows, depth});
   const std::optional<View> bias = bias_of(planner, node);
   const Followers followers(planner, node, order);
-  if (rows == 1 || !suits_tensor_cores(planner.graph, node))
-    return multiply_plain_rows(planner, {decoder, x, bias, followers});
-  if (rows <= kMostFragmentRows) return multiply_fragment_rows(planner, {decoder, x, bias, followers});
+  const PackedProduct product{decoder, x, bias, followers};
+  if (PackedDecoder::has_whole_pieces(planner.graph, node) && can_stream(product))
+    return multiply_streamed_rows(planner, product);
+  if (rows == 1 || !suits_tensor_cores(planner.graph, node)) return multiply_plain_rows(planner, product);
 
-  const TiledProduct product{
-      .x = x, .packed = &decoder, .columns = followers.layout().shape.back(), .bias = bias};
-  Planner::Routes routes{[&] { multiply_in_tiles(planner, product, followers, "block_linear"); }};
+  Planner::Routes routes{[&] { multiply_packed_tiles(planner, product); }};
   if (rows >= kFewestLibraryRows && why_no_cublas().empty()) {
     routes.emplace_back([&] {
-      const View weight = planner.scratch(x.dtype, {product.columns, depth}, {0, 1});
+      const View weight = planner.scratch(x.dtype, {product.columns(), depth}, {0, 1});
       expand(planner, decoder, weight);
       multiply_by_library(planner, x, weight, bias, followers);
     });

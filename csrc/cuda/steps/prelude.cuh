@@ -19,7 +19,13 @@ template <class To, class From> To bits_as(From from) { To to; memcpy(&to, &from
 // A kernel may be started while the one before it runs. It calls this before it touches anything but constants.
 inline void await_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+// The next one starts once every block of this one has called this, or has ended.
+inline void admit_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }
 

@@ -38,7 +38,7 @@ struct ProductSizes {
   }
 };
 
-bool is_across(const TiledProduct& product) { return product.weight && product.weight->stride(1) != 1; }
+bool is_across(const TiledProduct& product) { return product.weight.stride(1) != 1; }
 
 // The most halves, up to 8, that every row of the view is aligned to.
 int64_t alignment_of(const View& view, size_t dense_axis) {
@@ -53,9 +53,8 @@ int64_t alignment_of(const View& view, size_t dense_axis) {
 int64_t piece_of(const TiledProduct& product) {
   const int64_t piece =
       std::gcd(alignment_of(product.x, product.x.rank() - 1), ProductSizes(product).channels);
-  if (!product.weight) return piece;
-  if (is_across(product)) return alignment_of(*product.weight, 0) == 8 && product.groups == 1 ? piece : 1;
-  return std::gcd(piece, alignment_of(*product.weight, 1));
+  if (is_across(product)) return alignment_of(product.weight, 0) == 8 && product.groups == 1 ? piece : 1;
+  return std::gcd(piece, alignment_of(product.weight, 1));
 }
 
 TileShape shape_for(const TiledProduct& product) {
@@ -74,10 +73,6 @@ TileShape shape_for(const TiledProduct& product) {
     shape.parts = power_below(std::min<int64_t>(most, 16));
     return shape;
   };
-  // A thread decodes 32 terms of one column, so these tiles are square.
-  if (product.packed)
-    return sizes.rows <= 64 ? shared_out({64, 64, 3}, 4 * kBlocksToFill)
-                            : shared_out({128, 128, 3}, 2 * kBlocksToFill);
   const int64_t wide = columns_up_to(128);
   const int64_t narrow = columns_up_to(64);
   if (blocks(64, wide) >= kBlocksToFill) {
@@ -100,13 +95,12 @@ class TileWriter {
   void launch(const Followers& followers, const char* role) {
     declare_tiling();
     find_tile();
-    if (product_.packed) begin_decoding();
     kernel_.await_inputs();
     find_pixels();
     start_sums();
     kernel_.line("Tiles::sum(sums, first, end, [&](int tile, ui32 x_tile, ui32 weight_tile) {");
     fetch_x();
-    product_.packed ? decode_weight() : fetch_weight();
+    fetch_weight();
     kernel_.line("});");
     if (shape_.parts > 1) return finish_in_parts(followers, role);
     finish(followers);
@@ -208,12 +202,11 @@ class TileWriter {
     kernel_.line("Tiles::fetch_rows<", shape_.rows, ", ", overlaps, ">(x_tile, ", kernel_.pointer(product_.x),
                  ", [&](int pass, S& offset) {");
     kernel_.line("offset = pixels[pass].offset + move.offset;");
-    // Repeating the last row would cost a packed weight's few rows more than the weight itself.
-    kernel_.line("return ", inside, product_.packed ? " & (top + Tiles::row(pass) < rows)" : "", "; });");
+    kernel_.line("return ", inside, "; });");
   }
 
   void fetch_weight() {
-    const View& weight = *product_.weight;
+    const View& weight = product_.weight;
     if (is_across(product_)) {
       kernel_.line("Tiles::fetch_across(weight_tile, ", kernel_.pointer(weight), " + S(tile) * ",
                    kPanelWidth * weight.stride(1), " + left, ", weight.stride(1), ", depth - tile * ",
@@ -226,40 +219,6 @@ class TileWriter {
     kernel_.line("offset = S(group * columns + column) * ", weight.stride(0), " + k;");
     kernel_.line("return is_term", sizes_.columns % shape_.columns == 0 ? "" : " & (column < columns)",
                  "; });");
-  }
-
-  // A thread reads its bytes one tile before it decodes them, and asks the cache for those of later tiles.
-  void begin_decoding() {
-    constexpr int kTilesAhead = 16;
-    const PackedDecoder& decoder = *product_.packed;
-    kernel_.line("const U own_column = left + threadIdx.x / 2, own_term = threadIdx.x % 2 * 32;");
-    kernel_.line("const U own_row = own_column < columns ? own_column : 0;");
-    kernel_.line(decoder.piece_type(), " piece;");
-    if (!decoder.is_constant()) kernel_.await_inputs();
-    kernel_.line("const auto prefetch_tiles = [&](int tile) { if (tile >= end || own_term > 0) return;");
-    kernel_.line("const ui8* const from = ", decoder.unit(kernel_, "own_row", str("tile * ", kPanelWidth)),
-                 ';');
-    kernel_.line("const U stop = min(U(min(tile + ", kTilesAhead, ", end) * ", kPanelWidth, "), depth);");
-    kernel_.line("prefetch(from, ", decoder.unit(kernel_, "own_row", "stop"), " - from); };");
-    kernel_.line("prefetch_tiles(first);");
-    kernel_.line("const auto read_piece = [&](int tile) {");
-    kernel_.line("const U k = tile * ", kPanelWidth, " + own_term;");
-    decoder.read(kernel_, "piece", "own_row", "(k < depth ? k : 0)");
-    kernel_.line("if ((tile - first) % ", kTilesAhead, " == 0) prefetch_tiles(tile + ", kTilesAhead, ");");
-    kernel_.line("};");
-    kernel_.line("read_piece(first);");
-  }
-
-  void decode_weight() {
-    kernel_.line("f32 w[32]; piece.decode(w);");
-    if (sizes_.depth % kPanelWidth != 0)
-      kernel_.line("if (tile * ", kPanelWidth, " + own_term >= depth) EACH(v, 32) w[v] = 0;");
-    kernel_.line("read_piece(tile + 1);");
-    kernel_.line("EACH(j, 4) { const f32* from = w + 8 * j;");
-    kernel_.line(
-        "*shared_pointer<uint4>(weight_tile + swizzled(threadIdx.x * 64 + j * 16)) = {pack_pair<T>(from[0], "
-        "from[1]), ",
-        "pack_pair<T>(from[2], from[3]), pack_pair<T>(from[4], from[5]), pack_pair<T>(from[6], from[7])}; }");
   }
 
   void finish(const Followers& followers) {
@@ -291,21 +250,13 @@ class TileWriter {
   }
 
   void finish_in_parts(const Followers& followers, const char* role) {
-    const Space space{{sizes_.rows, sizes_.columns}, {0, 1}, 4};
-    const View partial = planner_.scratch(DType::Float32, {shape_.parts, space.count()}, {0, 1});
+    const View partial =
+        planner_.scratch(DType::Float32, {shape_.parts, sizes_.rows * sizes_.columns}, {0, 1});
     kernel_.line("Tiles::each_pair(sums, [&](int row, int column, f32 a, f32 b) {");
     kernel_.line("if (top + row < rows && left + column < columns) *(float2*)(", kernel_.pointer(partial),
                  " + (part * rows + top + row) * columns + left + column) = {a, b}; });");
     planner_.launch(kernel_, role);
-
-    KernelWriter joining = planner_.kernel();
-    joining.threads = 128;
-    joining.begin_map(space);
-    joining.line("const S places[] = {S(i)}; f32 values[1][4] = {}, term[4];");
-    joining.line("EACH(part, ", shape_.parts, ") { load(term, ", joining.pointer(partial), " + part * ",
-                 marked_count(space.count()), " + i); EACH(v, 4) values[0][v] += term[v]; }");
-    followers.write(joining, 1, space.width);
-    planner_.launch(joining, "join");
+    followers.apply_to_sum(partial, 4);
   }
 
   Planner& planner_;

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "cuda/steps/followers.h"
-#include "cuda/steps/packed_decoder.h"
 
 namespace mg::cuda {
 
@@ -19,9 +18,7 @@ struct WindowAxis {
 struct TiledProduct {
   View x;  // [batch, an extent for each axis, channels]
   std::vector<WindowAxis> axes;
-  // Either [columns, terms], with a unit stride on one axis, or else packed.
-  std::optional<View> weight;
-  const PackedDecoder* packed = nullptr;
+  View weight;          // [columns, terms], with a unit stride on one axis
   int64_t columns = 0;  // of all the groups
   int64_t groups = 1;
   std::optional<View> bias;
