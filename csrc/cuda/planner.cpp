@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 
 #include "ir/rewrite.h"
 
@@ -86,6 +87,37 @@ bool fits_registers(const Graph& graph, const Node& norm) {
          kMaxRowInRegisters;
 }
 
+// Marks the elementwise values whose several users all lead, through elementwise nodes of that shape, to one.
+std::vector<bool> find_rejoining(const Graph& graph, const Schedule& schedule) {
+  std::vector<bool> rejoins(graph.value_count());
+  ValueIds ends(graph.value_count(), kNoValue);
+  for (const Node& node : std::views::reverse(graph.nodes())) {
+    const ValueId value = node.result();
+    if (!is_elementwise(node)) continue;
+    const std::span<const Node* const> users = schedule.users(value);
+    const ValueId end = users.empty() || schedule.is_output(value) ? kNoValue : ends[users[0]->result()];
+    rejoins[value] =
+        end != kNoValue && graph.shape(end) == graph.shape(value) &&
+        std::ranges::all_of(users, [&](const Node* user) { return ends[user->result()] == end; });
+    ends[value] = rejoins[value] ? end : value;
+  }
+  return rejoins;
+}
+
+// Whether the operands are so much smaller than the result that each of its users had better compute it
+// again.
+bool is_spread_out(const Graph& graph, const Node& node) {
+  if (!is_elementwise(node)) return false;
+  int64_t left = element_count(graph.shape(node.result())) / 2;
+  return std::ranges::all_of(
+      node.operands, [&](ValueId operand) { return (left -= element_count(graph.shape(operand))) >= 0; });
+}
+
+// Whether a gather's indices line up with its result, so that the kernel can compute them.
+bool picks_single_elements(const Graph& graph, const Node& gather) {
+  return graph.rank(gather.operands[0]) == 1;
+}
+
 int64_t largest_value(const Graph& graph) {
   int64_t largest = 0;
   for (const Node& node : graph.nodes()) {
@@ -108,6 +140,7 @@ Planner::Planner(const Graph& graph, const Target& target)
       target(target),
       schedule_(graph, callbacks()),
       deferred_size_(graph.value_count()),
+      rejoins_(find_rejoining(graph, schedule_)),
       largest_count_(largest_value(graph)) {}
 
 Schedule::Callbacks Planner::callbacks() {
@@ -241,6 +274,11 @@ void Planner::compute_gather(KernelWriter& kernel, const Node& node, const Space
                              const std::string& name) {
   const auto axis = static_cast<size_t>(node.attrs.integer(Attr::Axis));
   View table = view(node.operands[0]);
+  if (picks_single_elements(graph, node) && !has_view(node.operands[1])) {
+    const std::string places = compute(kernel, node.operands[1], space);
+    return kernel.line(declaration(name, table.dtype, space), "up(", kernel.pointer(table), "[S(", places,
+                       "[v]) * ", marked_offset(table.stride(0)), "]);");
+  }
   View indices = view(node.operands[1]);
   const int64_t stride = table.stride(axis);
   const size_t index_rank = indices.rank();
@@ -278,10 +316,16 @@ void Planner::write(std::span<const Write> writes) {
 void Planner::launch_map(const std::function<void(KernelWriter&)>& body, BlockId written, const char* role) {
   KernelWriter alone = kernel();
   alone.blocks = 0;
-  body(alone);
+  // The threads that are not the body's own return from it.
+  const auto add_body = [&](KernelWriter& writer) {
+    writer.line("[&] {");
+    body(writer);
+    writer.line("}();");
+  };
+  add_body(alone);
   if (open_maps_ && open_maps_->written.size() < kMostMapsTogether && !uses(open_maps_->kernel, written) &&
       std::ranges::none_of(open_maps_->written, [&](BlockId block) { return uses(alone, block); })) {
-    body(open_maps_->kernel);
+    add_body(open_maps_->kernel);
     return open_maps_->written.push_back(written);
   }
   close_maps();
@@ -379,14 +423,18 @@ void Planner::copy_to_update(ValueId source, const View& destination) {
 }
 
 void Planner::defer_or_compute(const Node& node) {
+  const bool has_one_kernel = only_user(node.result()) || rejoins_[node.result()];
+  const bool is_repeated = !has_one_kernel && !is_output(node.result()) && is_spread_out(graph, node);
   int size = 1;
   for (const ValueId operand : node.operands) {
-    // A gather reads its operands at other places than it writes, so they must be in memory.
-    if (node.op == Op::Gather) view(operand);
+    // A gather reads at other places than it writes, so what it reads must lie in memory.
+    const bool must_lie =
+        node.op == Op::Gather && (operand == node.operands[0] || !picks_single_elements(graph, node));
+    if (must_lie || (is_repeated && !graph.constant(operand))) view(operand);
     size += has_view(operand) ? 0 : deferred_size_[operand];
   }
   deferred_size_[node.result()] = size;
-  if (!only_user(node.result()) || size > kMaxDeferredNodes) view(node.result());
+  if ((!has_one_kernel && !is_repeated) || size > kMaxDeferredNodes) view(node.result());
 }
 
 void Planner::visit(const Node& node) {
@@ -397,7 +445,7 @@ void Planner::visit(const Node& node) {
   if (is_elementwise(node) || node.op == Op::Gather) return defer_or_compute(node);
   switch (node.op) {
     case Op::LayerNorm:
-      if (is_group_norm(graph, node) && (!has_view(node.operands[0]) || !fits_registers(graph, node)))
+      if (is_group_norm(graph, node) && (is_channels_last_norm(*this, node) || !fits_registers(graph, node)))
         return plan_group_norm(*this, node);
       [[fallthrough]];
     case Op::Softmax:

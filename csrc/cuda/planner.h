@@ -10,8 +10,9 @@
 
 namespace mg::cuda {
 
-// Turns nodes into steps, over a `Schedule` that ticks once for each. An elementwise node or a gather with
-// one user is deferred, and is computed inside that user's kernel where it can be.
+// Turns nodes into steps, over a `Schedule` that ticks once for each. An elementwise node or a gather is
+// deferred if one kernel can compute all its users, or if it reads far less than it gives. It is then
+// computed inside its users' kernels where it can be.
 class Planner {
  public:
   // The arrays in which a kernel holds values.
@@ -123,6 +124,7 @@ class Planner {
   std::optional<OpenMaps> open_maps_;
   std::optional<std::pair<size_t, BlockId>> finished_;  // a step, and what is whole when it starts
   std::vector<int> deferred_size_;
+  std::vector<bool> rejoins_;  // by value
   // The most elements in any value, scratch tensor or weight, which decides the kernels' index type.
   int64_t largest_count_;
   std::unordered_map<std::string, size_t> kernels_by_definition_;
@@ -138,9 +140,11 @@ void write_padded(Planner& planner, const View& x, const std::optional<View>& va
 void plan_movement(Planner& planner, const Node& node);
 void plan_reduction(Planner& planner, const Node& node);
 void plan_normalization(Planner& planner, const Node& node);
-// Whether a layer norm is that of a group norm, and whether a reshape before one need not be made.
+// Whether a layer norm is that of a group norm, whether a reshape before one need not be made, and whether
+// its image has the channels innermost.
 bool is_group_norm(const Graph& graph, const Node& norm);
 bool is_left_to_group_norm(Planner& planner, const Node& reshape);
+bool is_channels_last_norm(Planner& planner, const Node& norm);
 void plan_group_norm(Planner& planner, const Node& norm);
 void plan_pool(Planner& planner, const Node& node);
 void plan_direct_convolution(Planner& planner, const Node& node);

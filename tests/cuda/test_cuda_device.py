@@ -30,6 +30,17 @@ def test_attention(dtype, queries, keys, features, masking):
     assert_close(got, F.scaled_dot_product_attention(*(t.double() for t in tensors), **options))
 
 
+@pytest.mark.parametrize(("features", "value_features"), [(36, 36), (5, 5), (24, 64), (192, 128), (60, 7)])
+def test_attention_pads_odd_features(features, value_features):
+    q, k = (normal(2, heads, 70, features, dtype=torch.float16) for heads in (4, 2))
+    v, options = (
+        normal(2, 2, 70, value_features, dtype=torch.float16),
+        {"is_causal": True, "enable_gqa": True},
+    )
+    got = run(lambda *t: mg.nn.scaled_dot_product_attention(*t, **options), q, k, v)
+    assert_close(got, F.scaled_dot_product_attention(q.double(), k.double(), v.double(), **options))
+
+
 @pytest.mark.usefixtures("route")
 @pytest.mark.parametrize("features", [64, 80, 128])
 def test_attention_over_many_rows(features):
@@ -101,6 +112,27 @@ def test_group_norm_of_a_channels_last_image(shape, groups, dtype):
         expected,
     )
     assert_close(run(lambda x, w: layers(mg.nn, x, w), x, weight), expected)
+
+
+@pytest.mark.parametrize("shape", [(2, 40, 301), (3, 6, 1), (1, 8, 40_000)])
+def test_instance_norm_of_a_channels_last_sequence(shape):
+    x = normal(*shape, dtype=torch.float16) + 9
+    got = run(lambda x: mg.nn.gelu(mg.nn.layer_norm(x.mT, shape[-1:])), x.mT.contiguous())
+    assert_close(got, F.gelu(F.layer_norm(x.double(), shape[-1:])))
+
+
+def test_values_that_are_computed_again_and_many_short_rows():
+    """The sum has two users that read it in different ways, and the indices are never stored."""
+    rows, columns, table = normal(70_000, 1), normal(1, 49), normal(256)
+
+    def compute(xp, rows, columns, table):
+        spread = rows + columns
+        shifted = spread - (xp.amax if xp is torch else xp.max)(spread, axis=1, keepdims=True)
+        places = (rows > 0) * 7 + (columns > 0) * 100
+        return shifted * xp.exp(shifted) + xp.take(table, places)
+
+    got = run(lambda *t: compute(mg, *t), rows, columns, table)
+    assert_close(got, compute(torch, rows.double(), columns.double(), table.double()))
 
 
 @pytest.mark.parametrize("kind", ["LSTM", "GRU"])

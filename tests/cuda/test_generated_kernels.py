@@ -1,5 +1,7 @@
 """Without a GPU: the kernels that the CUDA device writes compile with NVRTC, and their cache is sound."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -86,6 +88,21 @@ def test_neighbouring_maps_share_a_kernel_unless_one_needs_the_other():
     assert kernels_of(g, [first, second]).count("// step") == 1
     assert kernels_of(g, [first, second, first.mT @ first > 0]).count("// step map") == 2
     assert kernels_of(g, [first, mg.flip(first, axis=0) + 1]).count("// step") == 2
+
+
+def test_a_value_is_not_stored_for_users_that_rejoin_or_for_spreading_small_operands():
+    g = mg.Graph()
+    x, row = g.placeholder((64, 1), mg.float32), g.placeholder((1, 64), mg.float32)
+    y, spread = mg.exp(x), x + row
+    assert "// arena: 0 bytes" in kernels_of(g, mg.where(y > 1, y, y * mg.tanh(y)))
+    assert "// arena: 0 bytes" in kernels_of(g, [mg.max(spread, axis=1), mg.nn.softmax(spread, axis=1)])
+
+
+def test_attention_with_odd_features_stays_one_kernel_after_one_for_padding():
+    g = mg.Graph()
+    q, v = g.placeholder((2, 4, 70, 36), mg.float16), g.placeholder((2, 4, 70, 20), mg.float16)
+    source = kernels_of(g, mg.nn.scaled_dot_product_attention(q, q, v) + 1)
+    assert re.findall(r"// step (\w+)", source) == ["pad", "attention", "map"]
 
 
 def test_two_caches_are_written_by_one_kernel():

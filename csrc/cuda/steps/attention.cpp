@@ -20,8 +20,14 @@ constexpr int64_t kWantedBlocks = 512;
 constexpr int64_t kFewestPartKeys = 128;
 constexpr int64_t kMostParts = 64;
 
-// The kernel reads rows 16 bytes at a time.
-View with_aligned_rows(Planner& planner, const View& view) {
+// The kernel reads rows 16 bytes at a time. Features that are zero change no product.
+View with_aligned_rows(Planner& planner, const View& view, int64_t features) {
+  if (view.shape[3] != features) {
+    const View padded =
+        planner.scratch(view.dtype, {view.shape[0], view.shape[1], view.shape[2], features}, {0, 2, 1, 3});
+    write_padded(planner, view, {}, {0, 0, 0, 0}, padded);
+    return padded;
+  }
   bool aligned = view.stride(3) == 1 && view.ref.offset % kVectorBytes == 0;
   for (size_t axis = 0; axis < 3; ++axis)
     aligned &= view.shape[axis] == 1 || view.stride(axis) * itemsize(view.dtype) % kVectorBytes == 0;
@@ -41,6 +47,10 @@ bool lies_in_pairs(const View& mask) {
 int64_t capacity_of(const Graph& graph, const Node& node) {
   const int64_t pages = node.op == Op::CachedAttention ? graph.shape(node.operand("pages"))[1] : 1;
   return pages * graph.shape(node.operands[1])[2];
+}
+
+int64_t padded_features(const Graph& graph, const Node& node) {
+  return divide_up(std::max(graph.shape(node.operands[0]).back(), graph.shape(node.result()).back()), 8) * 8;
 }
 
 // Tensor cores work in the query's half dtype, to which a float32 cache is rounded a tile at a time.
@@ -102,15 +112,18 @@ bool has_attention_kernel(const Graph& graph, const Node& node) {
     // Plain attention in float32 is faster through cuBLASLt.
     if (itemsize(graph.dtype(node.operands[i])) > (is_cached ? 4 : 2)) return false;
   }
-  return shape.back() % 8 == 0 && shape.back() <= 256 && graph.shape(node.result()) == shape &&
+  // Padding a cache would cost more than attending to it.
+  const bool fits_as_it_is = shape.back() % 8 == 0 && graph.shape(node.result()) == shape;
+  return (fits_as_it_is || !is_cached) && padded_features(graph, node) <= 256 &&
          capacity_of(graph, node) <= INT32_MAX / 2;
 }
 
 void plan_attention(Planner& planner, const Node& node) {
   const bool is_cached = node.op == Op::CachedAttention;
-  const View query = with_aligned_rows(planner, planner.view(node.operands[0]));
-  const View key = with_aligned_rows(planner, planner.view(node.operands[1]));
-  const View value = with_aligned_rows(planner, planner.view(node.operands[2]));
+  const int64_t features = padded_features(planner.graph, node);
+  const View query = with_aligned_rows(planner, planner.view(node.operands[0]), features);
+  const View key = with_aligned_rows(planner, planner.view(node.operands[1]), features);
+  const View value = with_aligned_rows(planner, planner.view(node.operands[2]), features);
   const ValueId mask = node.operand("mask");
   const std::vector<const Node*> repair = find_nan_repair(planner.graph, node, [&](ValueId used) {
     return planner.is_output(used) ? std::span<const Node* const>() : planner.users(used);
@@ -119,7 +132,6 @@ void plan_attention(Planner& planner, const Node& node) {
   const int64_t heads = query.shape[1];
   const int64_t key_heads = key.shape[1];
   const int64_t queries = query.shape[2];
-  const int64_t features = query.shape[3];
   const int64_t keys = capacity_of(planner.graph, node);
   const int64_t group = heads / key_heads;
   const DType tile = tile_dtype(query.dtype, key.dtype, value.dtype);
@@ -178,8 +190,12 @@ void plan_attention(Planner& planner, const Node& node) {
     parameters.view("partial", planner.scratch(DType::Float32, shape, row_major(4)));
   }
   // Heads side by side, as the projection that follows reads them.
-  const View result = planner.place_result((repair.empty() ? node : *repair[0]).result(), {0, 2, 1, 3});
-  for (const Node* absorbed : repair) planner.set_view(absorbed->result(), result);
+  const ValueId last = (repair.empty() ? node : *repair[0]).result();
+  const int64_t kept = planner.graph.shape(last)[3];
+  const View result = kept == features ? planner.memory_for(last, {0, 2, 1, 3})
+                                       : planner.scratch(query.dtype, query.shape, {0, 2, 1, 3});
+  if (repair.empty()) planner.set_view(last, result.sliced(3, 0, kept));
+  for (const Node* absorbed : repair) planner.set_view(absorbed->result(), result.sliced(3, 0, kept));
   parameters.view("result", result);
 
   include_tiles(planner);

@@ -15,6 +15,12 @@ bool is_everywhere(const Graph& graph, ValueId value, double number) {
   return broadcast && graph.scalar(broadcast->operands[0]) == number;
 }
 
+// An instance norm along one axis needs no reshape.
+ValueId image_of(const Graph& graph, const Node& norm) {
+  const Node* grouping = graph.producer(norm.operands[0], Op::Reshape);
+  return grouping ? grouping->operands[0] : norm.operands[0];
+}
+
 // Each block sums a stretch of one image: [samples, stretches, groups, 2], with the squares second.
 View sum_stretches(Planner& planner, ValueId x, const Space& space, int64_t groups) {
   const Graph& graph = planner.graph;
@@ -86,14 +92,17 @@ View moments_of(Planner& planner, const View& sums, int64_t channels, int64_t le
 
 bool is_left_to_group_norm(Planner& planner, const Node& reshape) {
   const Node* norm = planner.only_user(reshape.result());
-  if (!norm || !is_group_norm(planner.graph, *norm)) return false;
-  const std::optional<View> leading = planner.leading_view(reshape.operands[0]);
+  return norm && is_group_norm(planner.graph, *norm) && is_channels_last_norm(planner, *norm);
+}
+
+bool is_channels_last_norm(Planner& planner, const Node& norm) {
+  const std::optional<View> leading = planner.leading_view(image_of(planner.graph, norm));
   return leading && memory_order(*leading).back() == 1;
 }
 
 void plan_group_norm(Planner& planner, const Node& norm) {
   const Graph& graph = planner.graph;
-  const ValueId x = graph.producer(norm.operands[0])->operands[0];
+  const ValueId x = image_of(graph, norm);
   const Shape shape = graph.shape(x);
   const Shape grouped = graph.shape(norm.result());
   const Space space{shape, channels_last(shape.size()), Space::width_for(shape[1], DType::Float16)};
@@ -109,7 +118,9 @@ void plan_group_norm(Planner& planner, const Node& norm) {
   kernel.line("const S places[] = {S(i)}; f32 values[1][", space.width, "];");
   kernel.line("EACH(v, ", space.width, ") values[0][v] = (", item, "[v] - mean[v]) * factor[v];");
   const Node* back = planner.only_user(norm.result());
-  if (back && back->op == Op::Reshape && graph.shape(back->result()) == shape) {
+  if (grouped == shape) {
+    Followers(planner, norm, space.order).write(kernel, 1, space.width);
+  } else if (back && back->op == Op::Reshape && graph.shape(back->result()) == shape) {
     Followers(planner, *back, space.order).write(kernel, 1, space.width);
   } else {
     kernel.store("values[0]", *planner.place_result(norm.result(), row_major(3)).reshaped(shape), space);
@@ -118,9 +129,8 @@ void plan_group_norm(Planner& planner, const Node& norm) {
 }
 
 bool is_group_norm(const Graph& graph, const Node& norm) {
-  const Node* grouping = graph.producer(norm.operands[0], Op::Reshape);
-  if (norm.op != Op::LayerNorm || !grouping || graph.dtype(norm.result()) == DType::Float64) return false;
-  const Shape shape = graph.shape(grouping->operands[0]);
+  if (norm.op != Op::LayerNorm || graph.dtype(norm.result()) == DType::Float64) return false;
+  const Shape shape = graph.shape(image_of(graph, norm));
   const Shape grouped = graph.shape(norm.result());
   return shape.size() >= 3 && grouped.size() == 3 && grouped[0] == shape[0] && shape[1] % grouped[1] == 0 &&
          shape[1] <= kMostChannels && shape[1] / Space::width_for(shape[1], DType::Float16) <= 2 * kThreads &&

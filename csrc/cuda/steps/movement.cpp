@@ -42,7 +42,6 @@ void move_block(Planner& planner, const View& whole, const View& starts, const V
   View window = whole;
   window.shape = block.shape;
   const auto body = [&](KernelWriter& kernel) {
-    kernel.line("[&] {");
     kernel.begin_map(space, {}, kernel.blocks);
     Shift shift;
     for (size_t axis = 0; axis < whole.rank(); ++axis) {
@@ -53,7 +52,6 @@ void move_block(Planner& planner, const View& whole, const View& starts, const V
     }
     kernel.load("x", into_whole ? block : window, space, into_whole ? Shift{} : shift);
     kernel.store("x", into_whole ? window : block, space, into_whole ? shift : Shift{});
-    kernel.line("}();");
   };
   planner.launch_map(body, (into_whole ? whole : block).ref.block, "block");
 }
@@ -98,7 +96,6 @@ void scatter(Planner& planner, const Node& node) {
   const Space space{updates.shape, row_major(updates.rank())};
   const std::string& mode = node.attrs.text(Attr::Mode);
   const auto body = [&](KernelWriter& kernel) {
-    kernel.line("[&] {");
     kernel.begin_map(space, {}, kernel.blocks);
     kernel.line("auto* target = &", kernel.element(pinned(result, 0).broadcast(space.shape), space), " + S(",
                 kernel.element(indices.broadcast(space.shape), space), ") * ",
@@ -107,7 +104,6 @@ void scatter(Planner& planner, const Node& node) {
     kernel.line(mode == "set"
                     ? "*target = update;"
                     : "update_atomically(target, [&](auto x) { return op_" + mode + "(x, up(update)); });");
-    kernel.line("}();");
   };
   planner.launch_map(body, result.ref.block, "scatter");
 }
@@ -118,23 +114,28 @@ void write_padded(Planner& planner, const View& x, const std::optional<View>& va
                   const View& destination) {
   const Space space{destination.shape, memory_order(destination),
                     Space::width_for(destination.count(), x.dtype)};
-  KernelWriter kernel = planner.kernel();
-  kernel.begin_map(space);
-  kernel.line(computed_type(x.dtype), " x[", space.width, "];");
-  kernel.line("EACH(v, ", space.width, ") {");
-  std::string inside = "true";
-  std::string offset = "0";
-  for (size_t axis = 0; axis < x.rank(); ++axis) {
-    kernel.line("  const S c", axis, " = ", space.coordinate(axis, "i + v"), " - ",
-                marked_offset(before[axis]), ';');
-    inside += str(" && U(c", axis, ") < ", marked_count(x.shape[axis]));
-    offset += str(" + c", axis, " * ", marked_offset(x.stride(axis)));
-  }
-  kernel.line("  x[v] = ", inside, " ? up(", kernel.pointer(x), '[', offset,
-              "]) : ", value ? str("up(*", kernel.pointer(*value), ')') : "0", ';');
-  kernel.line('}');
-  kernel.store("x", destination, space);
-  planner.launch(kernel, "pad");
+  // An axis that stands still within a vector is divided out once.
+  const auto coordinate_of = [&](size_t axis) {
+    return space.period(axis) % space.width == 0 ? "i" : "i + v";
+  };
+  const auto body = [&](KernelWriter& kernel) {
+    kernel.begin_map(space, {}, kernel.blocks);
+    kernel.line(computed_type(x.dtype), " x[", space.width, "];");
+    kernel.line("EACH(v, ", space.width, ") {");
+    std::string inside = "true";
+    std::string offset = "0";
+    for (size_t axis = 0; axis < x.rank(); ++axis) {
+      kernel.line("  const S c", axis, " = ", space.coordinate(axis, coordinate_of(axis)), " - ",
+                  marked_offset(before[axis]), ';');
+      inside += str(" && U(c", axis, ") < ", marked_count(x.shape[axis]));
+      offset += str(" + c", axis, " * ", marked_offset(x.stride(axis)));
+    }
+    kernel.line("  x[v] = ", inside, " ? up(", kernel.pointer(x), '[', offset,
+                "]) : ", value ? str("up(*", kernel.pointer(*value), ')') : "0", ';');
+    kernel.line('}');
+    kernel.store("x", destination, space);
+  };
+  planner.launch_map(body, destination.ref.block, "pad");
 }
 
 void plan_movement(Planner& planner, const Node& node) {

@@ -143,7 +143,10 @@ void reduce(Planner& planner, const Node& node) {
   }
   const bool across =
       leading && leading->stride(axes.back()) != 1 && rows.count >= 1024 && rows.length <= 4096;
+  // A whole warp for each would have too few loads under way.
+  const bool is_many_and_short = rows.length <= 128 && rows.count >= 65536;
   const int group = across || rows.length <= 16 ? 1
+                    : is_many_and_short         ? 8
                     : rows.length <= 1024       ? 32
                     : rows.count >= 256         ? 256
                                                 : 1024;
