@@ -18,6 +18,8 @@ namespace {
 
 constexpr int64_t kSmallCount = 256;
 
+constexpr int64_t kMostChannels = int64_t{1} << 16;
+
 TensorData plain(const TensorData& data) {
   return data.is_dense() && data.is_aligned() ? data : dense_copy(data);
 }
@@ -104,7 +106,13 @@ bool is_worth_folding(const Graph& graph, const Node& node, Folding folding) {
   // The device is far quicker than the evaluator at these, even if it has to repeat them on every run.
   const OpKind kind = info(node.op).kind;
   if (kind == OpKind::Contraction || kind == OpKind::Fused) return false;
-  return folding == Folding::Weights && count * itemsize(graph.dtype(node.result())) <= operand_bytes;
+  if (folding != Folding::Weights) return false;
+  // A layer's vector costs little in float32, and widening it on every run would be a step of its own.
+  const Shape shape = graph.shape(node.result());
+  if (node.op == Op::Cast && is_half(graph.dtype(node.operands[0])) && count <= kMostChannels &&
+      std::ranges::count(shape, count) == 1)
+    return true;
+  return count * itemsize(graph.dtype(node.result())) <= operand_bytes;
 }
 
 bool holds(const TensorData& condition) {

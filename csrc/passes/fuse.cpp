@@ -100,6 +100,12 @@ ValueId apply_rules(Pass& pass, const Node& node, Folding folding) {
   if (node.op == Op::Cast && folding == Folding::Weights) {
     if (const ValueId conv = fuse_half_batch_norm(pass, node); conv != kNoValue) return conv;
   }
+  if (node.op == Op::Cast) {
+    if (const ValueId norm = narrow_norm(pass, node); norm != kNoValue) return norm;
+  }
+  if (node.op == Op::Attention || node.op == Op::ReduceMax) {
+    if (const ValueId shared = share_repeated_heads(pass, node); shared != kNoValue) return shared;
+  }
   if (node.op == Op::MatMul) {
     const ValueId attention = fuse_attention(pass, node);
     return attention != kNoValue ? attention : fuse_linear(pass, node);

@@ -16,6 +16,10 @@ ValueId fuse_half_batch_norm(Pass& pass, const Node& node);
 ValueId fuse_norm(Pass& pass, const Node& node);
 ValueId fuse_gelu(Pass& pass, const Node& node);
 ValueId fuse_attention(Pass& pass, const Node& node);
+// For an attention, and for the `reduce_max` in the repair of its NaNs.
+ValueId share_repeated_heads(Pass& pass, const Node& node);
+// For the cast that rounds the result of a norm or a softmax.
+ValueId narrow_norm(Pass& pass, const Node& cast);
 
 // A value as a constant number times another.
 struct Scaled {

@@ -59,7 +59,9 @@ class Guard {
     }
     ValueId& indices = operands[node.op == Op::UpdateSlice ? 2 : 1];
     indices = guard(pass, indices, checks);
-    return graph.add(node.op, operands, node.attrs);
+    const ValueId result = graph.add(node.op, operands, node.attrs);
+    if (const std::optional<int64_t> bound = highest_result(graph, node)) highest_[result] = *bound;
+    return result;
   }
 
   ValueIds reported;
@@ -91,6 +93,7 @@ class Guard {
       case Op::Transpose:
       case Op::Slice:
       case Op::Broadcast:
+      case Op::Gather:
         return operand(0);
       case Op::Add:
       case Op::Multiply:

@@ -25,24 +25,11 @@ bool widens(DType from, DType to) {
   return is_signed_integer(to) ? is_integer(from) : is_unsigned_integer(from);
 }
 
-// Models widen a half for its softmax, which is computed in float32 anyway.
-ValueId narrow_softmax(Pass& pass, const Node& cast) {
-  const Graph& graph = pass.graph();
-  const Node* softmax = graph.producer(cast.operands[0], Op::Softmax);
-  const Node* widen = softmax ? graph.producer(softmax->operands[0], Op::Cast) : nullptr;
-  if (!widen || graph.dtype(widen->result()) != DType::Float32 || !pass.has_one_use(softmax->result()))
-    return kNoValue;
-  const DType dtype = graph.dtype(widen->operands[0]);
-  if (!is_half(dtype) || dtype != cast.attrs.dtype()) return kNoValue;
-  return pass.add(Op::Softmax, widen->operands, softmax->attrs);
-}
-
 ValueId simplify_cast(Pass& pass, const Node& node) {
   const Graph& graph = pass.graph();
   const ValueId x = node.operands[0];
   if (same_type(graph, x, node.result())) return x;
   if (node.op != Op::Cast) return kNoValue;
-  if (const ValueId softmax = narrow_softmax(pass, node); softmax != kNoValue) return softmax;
   const Node* inner = graph.producer(x, Op::Cast);
   if (!inner || !widens(graph.dtype(inner->operands[0]), graph.dtype(x))) return kNoValue;
   // An integer that went through a float saturates where a direct cast would wrap.
@@ -230,6 +217,32 @@ ValueId absorb_weight_transpose(Pass& pass, const Node& node) {
   return pass.add(Op::Linear, operands, {{Attr::Transposed, !node.attrs.flag(Attr::Transposed)}});
 }
 
+// The size of the largest constant, if elementwise ops make the value from constants alone; else 0.
+int64_t size_of_weight_behind(const Graph& graph, ValueId value, int steps) {
+  if (const TensorData* weight = graph.constant(value)) return weight->count();
+  const Node* node = graph.producer(value);
+  if (!node || steps == 0 || info(node->op).kind != OpKind::Elementwise) return 0;
+  int64_t largest = 0;
+  for (const ValueId operand : node->operands) {
+    const int64_t size = size_of_weight_behind(graph, operand, steps - 1);
+    if (size == 0) return 0;
+    largest = std::max(largest, size);
+  }
+  return largest;
+}
+
+// The norm of a half weight is taken in float32. That copy is not worth keeping, but the norm is.
+ValueId fold_weight_statistic(Graph& graph, const Node& reduction) {
+  constexpr int kMaxSteps = 4;
+  const ValueId x = reduction.operands[0];
+  const int64_t size = size_of_weight_behind(graph, x, kMaxSteps);
+  if (size == 0 || size != element_count(graph.shape(x)) || !graph.type(reduction.result()).is_static() ||
+      element_count(graph.shape(reduction.result())) >= size)
+    return kNoValue;
+  const std::optional<TensorData> data = constant_value(graph, reduction.result(), Folding::Always);
+  return data ? graph.add_constant(*data) : kNoValue;
+}
+
 ValueId apply_algebra(Pass& pass, const Node& node, Folding folding) {
   const Graph& graph = pass.graph();
   switch (node.op) {
@@ -321,6 +334,8 @@ class DimOrigins {
 
 ValueId simplify_node(Pass& pass, const Node& node, Folding folding) {
   ValueId result = fold(pass.graph(), node, folding);
+  if (result == kNoValue && folding == Folding::Weights && info(node.op).kind == OpKind::Reduction)
+    result = fold_weight_statistic(pass.graph(), node);
   if (result == kNoValue) result = remove_empty(pass, node);
   if (result == kNoValue) result = apply_algebra(pass, node, folding);
   if (result == kNoValue) result = avoid_float64(pass, node);

@@ -252,6 +252,23 @@ def test_half_attention_whose_softmax_is_widened(device):
     assert "mps.attention" in exe.dump()
 
 
+def test_key_heads_repeated_for_a_symbolic_batch_are_not_expanded(device):
+    arrays = normal(2, 6, 5, 4), normal(2, 2, 5, 4), normal(2, 2, 5, 4)
+    g = mg.Graph()
+    q, *keys_and_values = (g.placeholder(("batch", *a.shape[1:]), mg.float32) for a in arrays)
+    shape = [_ops.extent(q, 0), 2, 3, 5, 4]
+    k, v = (mg.broadcast_to(x[:, :, None], shape).reshape(_ops.extents(q)) for x in keys_and_values)
+    result = zeroing_nan(Ours, mg.nn.softmax(scores(Ours, q, k))) @ v
+    expected = NumPy.softmax(scores(NumPy, arrays[0], arrays[1].repeat(3, 1))) @ arrays[2].repeat(3, 1)
+    np.testing.assert_allclose(
+        g.compile(result, device=device)(*arrays).numpy(), expected, rtol=1e-4, atol=1e-5
+    )
+    exe = g.compile(result, device="cpu")
+    text = exe.dump(dict(zip(exe.inputs, arrays, strict=True)))
+    assert "mps.attention" in text
+    assert "2x2x3x5x4" not in text
+
+
 def test_attention_without_a_head_axis(device):
     assert "attention" in ops_after_passes(ATTENTION["scaled"], device, *(normal(3, 5, 4) for _ in "qkv"))
 

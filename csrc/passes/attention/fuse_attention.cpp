@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/safeguards.h"
 #include "passes/attention/nan_repair.h"
 #include "passes/fuse.h"
 
@@ -19,10 +20,10 @@ struct Scores {
   std::vector<std::pair<const Node*, size_t>> masks;
 };
 
-// Filling with a value this low is the same as adding it, because rounding swallows any real score.
+// A mask this low replaces the score, just as filling does.
 bool swallows_scores(const Graph& graph, ValueId value) {
   const std::optional<double> number = graph.scalar(value);
-  return number && *number <= -1e30;
+  return number && *number <= hiding_mask(graph.dtype(value));
 }
 
 // Exporters merge batch and heads for the products, and part them again for a mask. This looks through that.
@@ -221,6 +222,20 @@ const Dims* common_dims(const Graph& graph, const Scores& scores, const Node& la
 
 }  // namespace
 
+ValueId share_repeated_heads(Pass& pass, const Node& node) {
+  const Graph& graph = pass.graph();
+  if (node.op == Op::ReduceMax) {
+    const ValueId repeated = values_times_zero(graph, node);
+    const ValueId values = repeated == kNoValue ? kNoValue : unrepeated(pass, repeated);
+    return values == repeated ? kNoValue : zero_times_values(pass, values, graph.type(repeated).dims[1]);
+  }
+  ValueIds operands = node.operands;
+  for (const size_t i : {1, 2}) operands[i] = unrepeated(pass, operands[i]);
+  if (operands == node.operands || graph.type(operands[1]).dims[1] != graph.type(operands[2]).dims[1])
+    return kNoValue;
+  return pass.add(Op::Attention, operands, node.attrs);
+}
+
 ValueId fuse_attention(Pass& pass, const Node& node) {
   Graph& graph = pass.graph();
   const ValueId weights = before_regrouping(pass, graph, node.operands[0]);
@@ -243,12 +258,6 @@ ValueId fuse_attention(Pass& pass, const Node& node) {
   ValueIds operands{query.value, untranspose(pass, key.value), node.operands[1]};
   for (ValueId& operand : operands) {
     operand = with_rank_4(pass, regrouped(pass, operand, graph.type(operand).dims, *dims));
-  }
-  const ValueId keys = unrepeated(pass, operands[1]);
-  const ValueId values = unrepeated(pass, operands[2]);
-  if (graph.type(keys).dims[1] == graph.type(values).dims[1]) {
-    operands[1] = keys;
-    operands[2] = values;
   }
   if (const ValueId mask = combined_mask(pass, scores, *dims, graph.dtype(weights)); mask != kNoValue)
     operands.push_back(mask);

@@ -23,27 +23,35 @@ const Node* match_zeroed_values(const Graph& graph, ValueId value, const Node& a
     value = repeat->operands[0];
   }
   const Node* peak = graph.producer(value, Op::ReduceMax);
-  if (!peak || peak->attrs.ints(Attr::Axes) != Ints{2} || !peak->attrs.flag(Attr::KeepDims)) return nullptr;
-  const Node* product = graph.producer(peak->operands[0], Op::Multiply);
-  if (!product || graph.rank(product->result()) != 4 || graph.scalar(product->operands[1]) != 0.0)
-    return nullptr;
-  const bool is_values =
-      before_float_cast(graph, product->operands[0]) == before_float_cast(graph, attention.operands[2]);
-  return is_values ? product : nullptr;
+  const ValueId zeroed = peak ? values_times_zero(graph, *peak) : kNoValue;
+  const bool is_values = zeroed != kNoValue &&
+                         before_float_cast(graph, zeroed) == before_float_cast(graph, attention.operands[2]);
+  return is_values ? graph.producer(peak->operands[0]) : nullptr;
 }
 
 }  // namespace
 
-ValueId add_nan_repair(Pass& pass, ValueId attention, ValueId values) {
+ValueId zero_times_values(Pass& pass, ValueId values, Dim heads) {
   Graph& graph = pass.graph();
   const ValueId zeroed = pass.add(Op::Multiply, {values, graph.add_scalar(graph.dtype(values), 0)});
   ValueId fill = pass.add(Op::ReduceMax, {zeroed}, {{Attr::Axes, Ints{2}}, {Attr::KeepDims, true}});
-  if (const Dim heads = graph.type(attention).dims[1]; heads != graph.type(values).dims[1]) {
-    const Shape own = graph.shape(fill);
-    fill = pass.add(Op::Broadcast, {fill, graph.add_ints({own[0], own[1], heads.value() / own[1], own[3]})},
-                    {{Attr::Mutual, false}});
-    fill = pass.reshape(fill, {own[0], heads.value(), 1, own[3]});
-  }
+  if (heads == graph.type(values).dims[1]) return fill;
+  const Shape own = graph.shape(fill);
+  fill = pass.add(Op::Broadcast, {fill, graph.add_ints({own[0], own[1], heads.value() / own[1], own[3]})},
+                  {{Attr::Mutual, false}});
+  return pass.reshape(fill, {own[0], heads.value(), 1, own[3]});
+}
+
+ValueId values_times_zero(const Graph& graph, const Node& peak) {
+  if (peak.attrs.ints(Attr::Axes) != Ints{2} || !peak.attrs.flag(Attr::KeepDims)) return kNoValue;
+  const Node* product = graph.producer(peak.operands[0], Op::Multiply);
+  return product && graph.rank(product->result()) == 4 && graph.scalar(product->operands[1]) == 0.0
+             ? product->operands[0]
+             : kNoValue;
+}
+
+ValueId add_nan_repair(Pass& pass, ValueId attention, ValueId values) {
+  const ValueId fill = zero_times_values(pass, values, pass.graph().type(attention).dims[1]);
   return pass.add(Op::Select, {pass.add(Op::IsNan, {attention}), fill, attention});
 }
 

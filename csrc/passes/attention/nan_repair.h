@@ -14,6 +14,11 @@ namespace mg {
 // finite. Grouped heads must have static shapes.
 ValueId add_nan_repair(Pass& pass, ValueId attention, ValueId values);
 
+// What the repair puts in place of a NaN, for each of this many query heads.
+ValueId zero_times_values(Pass& pass, ValueId values, Dim heads);
+// The values, if this `reduce_max` is the one in `zero_times_values`; else `kNoValue`.
+ValueId values_times_zero(const Graph& graph, const Node& peak);
+
 // The nodes that take a value, once for each use; none for an output of the graph.
 using UsersOf = std::function<std::span<const Node* const>(ValueId)>;
 
