@@ -87,14 +87,22 @@ def keeping_sequences_symbolic() -> Iterator[None]:
         yield
 
 
+def _instance_norm(x: torch.Tensor, weight: Any, bias: Any, mean: Any, variance: Any, *rest: Any) -> Any:
+    """A group norm. PyTorch would merge the batch into the channels, which copies a channels-last image."""
+    uses_input, _, eps, _ = rest
+    if mean is None and variance is None and uses_input and isinstance(x.shape[1], int) and x.shape[1] > 0:
+        return aten.group_norm(x, x.shape[1], weight, bias, eps).contiguous()
+    key = DispatchKey.CompositeImplicitAutograd
+    return aten.instance_norm.default._op_dk(key, x, weight, bias, mean, variance, *rest)
+
+
 @contextmanager
 def keeping_layers_whole() -> Iterator[None]:
     """What `ExportedProgram.run_decompositions` does for the ops that are left out of its table."""
     ops = _ops_named([*_COMPOSITES_KEPT_WHOLE.split(), *RECURRENT_OPS])
-    with (
-        keeping_sequences_symbolic(),
-        _override_composite_implicit_decomp(dict.fromkeys(ops, lambda *_, **__: NotImplemented)),
-    ):
+    rules: dict[Any, Callable[..., Any]] = dict.fromkeys(ops, lambda *_, **__: NotImplemented)
+    rules[aten.instance_norm.default] = _instance_norm
+    with keeping_sequences_symbolic(), _override_composite_implicit_decomp(rules):
         yield
 
 

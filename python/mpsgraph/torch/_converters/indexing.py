@@ -8,9 +8,9 @@ from typing import Any
 
 import mpsgraph as mg
 from mpsgraph import Tensor, UnsupportedError, _ops
-from mpsgraph._frontend.shapes import Extent, along, is_float, larger, positions, smaller, widen
+from mpsgraph._frontend.shapes import Extent, along, is_float, larger, positions, product, smaller, widen
 
-from .._registry import Node, Scalar, converts, with_an_axis
+from .._registry import Node, Scalar, arguments_of, converts, with_an_axis
 from .._tensors import shape_of
 from .layout import END
 
@@ -48,9 +48,33 @@ def take(node: Node, x: Tensor, index: Tensor) -> Tensor:
     return mg.take(x, index)
 
 
+def _axes_sharing_index(node: Node, dim: int) -> int:
+    """How many leading axes a gather takes whole, with an index that is only expanded along them."""
+    expansion = arguments_of(node.fx.args[2], "expand.default")
+    whole = shape_of(node.argument_example(0))
+    if not expansion or len(node.shape) != len(whole):
+        return 0
+    own = [*[1] * len(whole), *shape_of(expansion[0].meta["val"])][-len(whole) :]
+    return next(
+        axis for axis in range(dim + 1) if axis == dim or own[axis] != 1 or whole[axis] != node.shape[axis]
+    )
+
+
 @converts()
 def gather(node: Node, x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
-    return _ops.gather_elements(with_an_axis(x), with_an_axis(index), dim)
+    if not x.ndim or not (shared := _axes_sharing_index(node, dim % x.ndim)):
+        return _ops.gather_elements(with_an_axis(x), with_an_axis(index), dim)
+    # One set of offsets serves all of those axes. Offsets into the whole of x would outweigh the result.
+    own = node.values[node.fx.args[2].args[0]]
+    own = own.reshape(_ops.extents(own)[shared - x.ndim :])
+    index, sizes = mg.broadcast_to(own, _ops.extents(index)[shared:]), _ops.extents(x)
+    offsets = node.cast(0, mg.int64)
+    for axis, size in enumerate(sizes[shared:]):
+        is_indexed = shared + axis == dim % x.ndim
+        # Looking the index up checks its bounds.
+        places = mg.take(node.graph.arange(size), index, axis=0) if is_indexed else positions(index, axis)
+        offsets = offsets * size + places
+    return mg.take(x.reshape([*sizes[:shared], product(sizes[shared:])]), offsets, axis=shared)
 
 
 @converts()

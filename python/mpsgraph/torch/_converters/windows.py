@@ -10,6 +10,7 @@ from mpsgraph import Tensor, UnsupportedError, _ops
 from mpsgraph._frontend.shapes import Extent, along, is_float, product
 
 from .._registry import Node, converts
+from .._tensors import shape_of
 
 Ints = Sequence[int]
 
@@ -141,6 +142,8 @@ def resize(node: Node, x: Tensor, size: Sequence[Extent] | None, *rest: Any) -> 
     factors: Sequence[Any] = given[0] if given and isinstance(given[0], Sequence) else given
     if len(factors) == x.ndim - 2 and not any(factor is None for factor in factors):
         return mg.nn.interpolate(x, None, factors, mode, align_corners, antialias=antialias)
+    if node.shape[2:] == shape_of(node.argument_example(0))[2:]:
+        return x
     return mg.nn.interpolate(x, size, None, mode, align_corners, antialias=antialias)
 
 
