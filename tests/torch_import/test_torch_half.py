@@ -26,12 +26,12 @@ def fresh():
 
 
 class Formula(nn.Module):
-    def __init__(self, function, **parameters):
+    def __init__(self, function, weight=None):
         super().__init__()
-        self.function, self.own = function, nn.ParameterDict(parameters)
+        self.function, self.weight = function, None if weight is None else nn.Parameter(weight)
 
     def forward(self, *inputs):
-        return self.function(*inputs, **self.own)
+        return self.function(*inputs) if self.weight is None else self.function(*inputs, self.weight)
 
 
 @pytest.fixture
@@ -107,13 +107,13 @@ def layer_norm(x, weight):
 @pytest.mark.parametrize("norm", [rms_norm, layer_norm])
 @pytest.mark.parametrize("size", [1e-3, 1, 1e4])
 def test_a_widened_norm_is_one_op(program_of, norm, size):
-    program = program_of(Formula(norm, weight=torch.randn(2048)), torch.randn(3, 2048) * size)
+    program = program_of(Formula(norm, torch.randn(2048)), torch.randn(3, 2048) * size)
     assert ops(program) == [norm.__name__]
 
 
 def test_a_norm_keeps_parameters_that_no_half_holds(run):
     weight, x = torch.full([16], 1e5), torch.randn(3, 16).half() / 1e4
-    model = Formula(lambda x, weight: F.rms_norm(x.float(), [16], weight, 1.0).half(), weight=weight)
+    model = Formula(lambda x, weight: F.rms_norm(x.float(), [16], weight, 1.0).half(), weight)
     assert_close(run(model, x)[0], model(x))
 
 

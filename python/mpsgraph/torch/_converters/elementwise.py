@@ -136,7 +136,7 @@ def _bound_for_infinities(node: Node) -> float | None:
     bounds = [number for bound in choice[1:] for number in arguments_of(bound, "scalar_tensor.default")]
     if not tested or arguments_of(tested[0], "isinf.default") != (x,) or [*map(type, bounds)] != [float] * 2:
         return None
-    if x.meta["val"].dtype != torch.float16 or node.dtype != mg.float16:
+    if node.argument_example(0).dtype != torch.float16 or node.dtype != mg.float16:
         return None
     largest = torch.finfo(torch.float16).max
     return bounds[0] if 0.98 * largest <= bounds[0] <= largest <= bounds[1] else None
