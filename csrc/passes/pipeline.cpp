@@ -6,7 +6,6 @@
 #include "base/error.h"
 #include "ir/decompose.h"
 #include "passes/attention/mask_ranges.h"
-#include "passes/attention/pad_features.h"
 #include "passes/fuse.h"
 #include "passes/fuse_quantized.h"
 #include "passes/precision.h"
@@ -138,8 +137,7 @@ GuardedGraph specialize(const Graph& graph, const std::vector<bool>& decides_ext
                         std::span<const InputBinding> inputs, const HasFused& has_fused) {
   Graph result = bind_inputs(graph, decides_extent, inputs);
   // Fusing again finds what only sizes could prove.
-  result = pad_attention_features(fuse(result, Folding::Small), has_fused);
-  result = masks_to_ranges(std::move(result), has_fused);
+  result = masks_to_ranges(fuse(result, Folding::Small), has_fused);
   result = keep_weights_narrow(std::move(result), has_fused);
   return guard_indices(decompose_missing(std::move(result), has_fused));
 }
