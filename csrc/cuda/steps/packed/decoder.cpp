@@ -1,4 +1,4 @@
-#include "cuda/steps/packed_decoder.h"
+#include "cuda/steps/packed/decoder.h"
 
 #include <algorithm>
 #include <array>
@@ -16,7 +16,7 @@ namespace {
 using Meaning = PackedNumbers::Meaning;
 
 constexpr const char* kDecoding =
-#include "cuda/steps/packed_decoder.cuh"
+#include "cuda/steps/packed/decoder.cuh"
     ;
 // Smaller groups would spend more registers on their factors than on their codes.
 constexpr int64_t kSmallestGroup = 8;

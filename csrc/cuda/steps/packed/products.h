@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/steps/followers.h"
-#include "cuda/steps/packed_decoder.h"
+#include "cuda/steps/packed/decoder.h"
 
 namespace mg::cuda {
 

@@ -2,13 +2,13 @@
 // through a ring of stages in shared memory, and its codes are multiplied as bytes.
 #include <algorithm>
 
-#include "cuda/steps/packed_products.h"
+#include "cuda/steps/packed/products.h"
 
 namespace mg::cuda {
 namespace {
 
 constexpr const char* kPackedStream =
-#include "cuda/steps/packed_stream.cuh"
+#include "cuda/steps/packed/stream.cuh"
     ;
 // What a warp multiplies at once: rows of the weight, and terms.
 constexpr int64_t kTileRows = 16, kWarpTerms = 256;

@@ -1,13 +1,13 @@
 // A product of a packed weight with a few rows, in float32 arithmetic.
 #include <algorithm>
 
-#include "cuda/steps/packed_products.h"
+#include "cuda/steps/packed/products.h"
 
 namespace mg::cuda {
 namespace {
 
 constexpr const char* kPackedRows =
-#include "cuda/steps/packed_rows.cuh"
+#include "cuda/steps/packed/rows.cuh"
     ;
 constexpr int64_t kWarp = 32;
 // In a block, and on a multiprocessor, where they leave each thread 128 registers.

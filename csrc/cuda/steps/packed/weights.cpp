@@ -1,6 +1,6 @@
 // Kernels that decode a packed format: into memory, or straight into a product.
 #include "cuda/libraries.h"
-#include "cuda/steps/packed_products.h"
+#include "cuda/steps/packed/products.h"
 #include "cuda/steps/products.h"
 
 namespace mg::cuda {

@@ -26,7 +26,7 @@ class PackedDecoder {
   // Whether a piece's codes come as bytes that tensor cores can multiply, 16 or more to a factor.
   bool has_quads() const { return has_quads_; }
 
-  // The `Piece` of packed_decoder.cuh, and the code that fills one from column `k` of a row on.
+  // The `Piece` of decoder.cuh, and the code that fills one from column `k` of a row on.
   const std::string& piece_type() const { return piece_type_; }
   void read(KernelWriter& kernel, const std::string& piece, const std::string& row,
             const std::string& k) const;
@@ -52,7 +52,7 @@ class PackedDecoder {
  private:
   struct StagedOperand {
     const View* view;
-    std::string name, type;  // a `StagedRows` of packed_decoder.cuh
+    std::string name, type;  // a `StagedRows` of decoder.cuh
     int64_t end;             // in the stage
     int64_t per, bytes, alignment;
   };

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "cuda/steps/packed_products.h"
+#include "cuda/steps/packed/products.h"
 #include "cuda/steps/tensor_cores.h"
 
 namespace mg::cuda {
