@@ -121,6 +121,18 @@ def test_instance_norm_of_a_channels_last_sequence(shape):
     assert_close(got, F.gelu(F.layer_norm(x.double(), shape[-1:])))
 
 
+@pytest.mark.parametrize("shape", [(1, 300_001), (3, 131_072)])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+def test_a_few_long_rows_are_shared_out(shape, dtype):
+    x = normal(*shape, dtype=dtype)
+    x[:, [70_000, 100_001]] = 9
+    assert run(lambda x: mg.argmax(x, axis=1), x).tolist() == [70_000] * shape[0]
+    assert run(lambda x: mg.any(x > 8, axis=1) & ~mg.any(x > 9, axis=1), x).all()
+    assert_close(run(lambda x: mg.mean(x * x, axis=1), x), (x * x).double().mean(1))
+    x[0, [90_000, 120_000]] = torch.nan
+    assert run(lambda x: mg.argmin(x, axis=1), x).tolist() == x.float().argmin(1).tolist()
+
+
 def test_values_that_are_computed_again_and_many_short_rows():
     """The sum has two users that read it in different ways, and the indices are never stored."""
     rows, columns, table = normal(70_000, 1), normal(1, 49), normal(256)

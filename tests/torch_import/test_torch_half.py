@@ -138,22 +138,14 @@ def test_offsets_from_a_safe_index_need_no_check():
     assert "reduce" not in exe.dump(feeds)
 
 
-def cure_overflow(x, bound=LARGEST - 1000):
-    limit = torch.where(torch.isinf(x).any(), bound, LARGEST)
-    return torch.clamp(x, min=-limit, max=limit)
+@pytest.mark.parametrize("values", [[1, -LARGEST, LARGEST], [1, torch.inf, -torch.inf, torch.nan, LARGEST]])
+def test_one_infinity_lowers_the_bound_for_every_element(run, values):
+    def cure_overflow(x):
+        limit = torch.where(torch.isinf(x).any(), LARGEST - 1000, LARGEST)
+        return torch.clamp(x, min=-limit, max=limit)
 
-
-@pytest.mark.parametrize("values", [[1, -LARGEST, LARGEST], [1, torch.inf, -torch.inf, torch.nan, 6e4]])
-def test_infinities_are_clamped_without_a_search(run, values):
-    x = torch.tensor(values).half()
-    result, program = run(cure_overflow, x)
-    assert_close(result, cure_overflow(x), rtol=0, atol=0, equal_nan=True)
-    assert "reduce" not in program
-
-
-def test_a_low_bound_for_infinities_clamps_every_element(run):
-    x = torch.tensor([1, 500, torch.inf]).half()
-    assert_close(run(lambda x: cure_overflow(x, 100.0), x)[0], cure_overflow(x, 100.0))
+    x = torch.cat([torch.ones(100_000), torch.tensor(values)]).half()
+    assert_close(run(cure_overflow, x)[0], cure_overflow(x), rtol=0, atol=0, equal_nan=True)
 
 
 @pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic"])

@@ -152,27 +152,55 @@ void reduce(Planner& planner, const Node& node) {
                                                 : 1024;
   if (group > 1) rows.space.width = Space::width_for(rows.length, dtype);
 
+  // A few long rows would leave most of the GPU idle, so several blocks share each.
+  constexpr int64_t kFewestSteps = 2, kFewestParts = 4;
+  const int64_t stride = group * rows.space.width;
+  int64_t parts =
+      std::min(2 * planner.target.multiprocessors / rows.count, rows.length / stride / kFewestSteps);
+  if (parts < kFewestParts || group < 1024) parts = 1;
+
   const std::string type = computed_type(dtype);
+  const View result = planner.place_result(node.result(), row_major(planner.graph.rank(node.result())));
+  const auto begin = [&](KernelWriter& kernel, int64_t count, int threads) {
+    kernel.begin_rows(count, threads);
+    kernel.line("const auto combine = ", combiner_of(node.op), ';');
+    kernel.line("auto total = ", finds_index ? "Ranked<" + type + ">{0, -1}" : identity_of(node.op, dtype),
+                ';');
+  };
+  const auto finish = [&](KernelWriter& kernel, const char* role) {
+    const std::string value = finds_index                 ? "total.index"
+                              : node.op == Op::ReduceMean ? str("total / ", marked_offset(rows.length))
+                                                          : "total";
+    kernel.line("if (lane == 0) ", kernel.pointer(result), "[row] = down<", stored_type(result.dtype), ">(",
+                value, ");");
+    planner.launch(kernel, role);
+  };
+
   KernelWriter kernel = planner.kernel();
-  kernel.begin_rows(rows.count, group);
-  kernel.line("const auto combine = ", combiner_of(node.op), ';');
-  kernel.line("auto total = ", finds_index ? "Ranked<" + type + ">{0, -1}" : identity_of(node.op, dtype),
-              ';');
-  kernel.line("for (U j = lane * ", rows.space.width, "; j < ", marked_count(rows.length),
-              "; j += ", group * rows.space.width, ") {");
-  kernel.line("const U i = ", rows.index("j"), ';');
+  begin(kernel, rows.count * parts, group);
+  const std::string length = marked_count(rows.length);
+  kernel.line("const U parts = ", parts > 1 ? marked_count(parts) : "1", ';');
+  kernel.line("for (U j = row % parts * ", stride, " + lane * ", rows.space.width, "; j < ", length,
+              "; j += parts * ", stride, ") {");
+  kernel.line("const U i = row / parts * ", length, " + j;");
   const std::string item = planner.compute(kernel, x, rows.space) + "[v]";
   kernel.line("EACH(v, ", rows.space.width, ") total = combine(total, ",
               finds_index ? str("Ranked<", type, ">{", item, ", i64(j + v)}") : item, ");");
   kernel.line('}');
   kernel.line("total = across_group<", group, ">(total, combine);");
-  const View result = planner.place_result(node.result(), row_major(planner.graph.rank(node.result())));
-  const std::string value = finds_index                 ? "total.index"
-                            : node.op == Op::ReduceMean ? str("total / ", marked_offset(rows.length))
-                                                        : "total";
-  kernel.line("if (lane == 0) ", kernel.pointer(result), "[row] = down<", stored_type(result.dtype), ">(",
-              value, ");");
+  if (parts == 1) return finish(kernel, "reduce");
+
+  // No total takes more than two of these.
+  const View totals = planner.scratch(DType::Int64, {rows.count * parts, 2}, {0, 1});
+  kernel.line("if (lane == 0) ((decltype(total)*)", kernel.pointer(totals), ")[row] = total;");
   planner.launch(kernel, "reduce");
+  KernelWriter joining = planner.kernel();
+  begin(joining, rows.count, 32);
+  joining.line("const U parts = ", marked_count(parts), ';');
+  joining.line("for (U part = lane; part < parts; part += 32) total = combine(total, ((decltype(total)*)",
+               joining.pointer(totals), ")[row * parts + part]);");
+  joining.line("total = across_group<32>(total, combine);");
+  finish(joining, "join");
 }
 
 // Each thread sums its own stretch of the row, learns what comes before that, and goes over it again.

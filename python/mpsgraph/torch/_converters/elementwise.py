@@ -14,7 +14,7 @@ import mpsgraph as mg
 from mpsgraph import Tensor, _ops
 from mpsgraph._frontend.shapes import is_float, widen
 
-from .._registry import Node, Scalar, arguments_of, converts
+from .._registry import Node, Scalar, converts
 from .._tensors import dtype_of
 
 _SAME_NAME = """
@@ -126,27 +126,8 @@ def power(node: Node, x: Scalar, y: Scalar) -> Tensor:
     return base**exponent
 
 
-def _bound_for_infinities(node: Node) -> float | None:
-    """`high` in `clamp(x, -c, c)` with `c = high if isinf(x).any() else max`, if it is near that maximum."""
-    x, lower, upper = (*node.fx.args, None, None)[:3]
-    choice = arguments_of(upper, "where.self")
-    if not choice or arguments_of(lower, "neg.default") != (upper,):
-        return None
-    tested = arguments_of(choice[0], "any.default")
-    bounds = [number for bound in choice[1:] for number in arguments_of(bound, "scalar_tensor.default")]
-    if not tested or arguments_of(tested[0], "isinf.default") != (x,) or [*map(type, bounds)] != [float] * 2:
-        return None
-    if node.argument_example(0).dtype != torch.float16 or node.dtype != mg.float16:
-        return None
-    largest = torch.finfo(torch.float16).max
-    return bounds[0] if 0.98 * largest <= bounds[0] <= largest <= bounds[1] else None
-
-
 @converts("clamp")
 def clamp(node: Node, x: Tensor, min: Scalar | None = None, max: Scalar | None = None) -> Tensor:
-    # Models cure overflow like this. Leaving all finite elements alone saves a search of the whole tensor.
-    if bound := _bound_for_infinities(node):
-        return mg.where(mg.isinf(x), mg.clip(x, node.cast(-bound), node.cast(bound)), x)
     return mg.clip(node.cast(x), *(None if bound is None else node.cast(bound) for bound in (min, max)))
 
 
