@@ -227,6 +227,8 @@ def compare(options: argparse.Namespace) -> bool:
         "TORCHINDUCTOR_FREEZING": "1",
         "TORCHINDUCTOR_COMPILE_THREADS": "1",
         "OMP_NUM_THREADS": "1",
+        # Long enough to time every choice. With less, our second route would be tuned further than the first.
+        "MPSGRAPH_CUDA_TUNING": os.environ.get("MPSGRAPH_CUDA_TUNING", "10"),
         # An import that asks for a GPU would otherwise start the driver, which does not survive a fork.
         "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
     }
