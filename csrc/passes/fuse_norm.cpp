@@ -84,6 +84,8 @@ ValueId absorb_vector(Pass& pass, ValueId normalised, ValueId other, size_t oper
   return operands[operand] == kNoValue ? kNoValue : pass.add(norm->op, operands, norm->attrs);
 }
 
+constexpr int kMostScoreSteps = 10;
+
 // The half that has the same elements as this float32 value, or `kNoValue`.
 ValueId as_half(Pass& pass, ValueId value, DType half) {
   Graph& graph = pass.graph();
@@ -99,7 +101,30 @@ ValueId as_half(Pass& pass, ValueId value, DType half) {
   return graph.add_constant(narrow);
 }
 
-// The same for scores. Where some are filled with a number that hides them, the lowest half does so too.
+// Whether the value is a sum of products, perhaps scaled or rearranged, and so has no mask in it yet.
+bool is_unmasked(const Graph& graph, ValueId value, int steps) {
+  const Node* node = steps > 0 ? graph.producer(value) : nullptr;
+  if (!node) return false;
+  const auto operand_is = [&](size_t i) { return is_unmasked(graph, node->operands[i], steps - 1); };
+  switch (node->op) {
+    case Op::MatMul:
+      return true;
+    case Op::Reshape:
+    case Op::Transpose:
+    case Op::Gather:
+      return operand_is(0);
+    case Op::Multiply:
+    case Op::Divide:
+      return graph.scalar(node->operands[1]) && operand_is(0);
+    case Op::Add:
+      return (graph.scalar(node->operands[1]) == 0.0 || operand_is(1)) && operand_is(0);
+    default:
+      return false;
+  }
+}
+
+// The same for scores. Where some are filled with a number that hides them, the lowest half does so too,
+// unless an earlier mask has made others as low.
 ValueId as_half_scores(Pass& pass, ValueId value, DType half) {
   Graph& graph = pass.graph();
   const Node* select = graph.producer(value, Op::Select);
@@ -110,6 +135,7 @@ ValueId as_half_scores(Pass& pass, ValueId value, DType half) {
     ValueIds operands = select->operands;
     operands[3 - place] = as_half(pass, operands[3 - place], half);
     if (operands[3 - place] == kNoValue) continue;
+    if (!std::isinf(*fill) && !is_unmasked(graph, operands[3 - place], kMostScoreSteps)) continue;
     const double lowest = half == DType::Float16 ? -0x1.ffcp15 : -0x1.fep127;
     operands[place] = graph.add_scalar(half, std::isinf(*fill) ? *fill : std::max(*fill, lowest));
     const ValueId scores = pass.add(Op::Select, operands);

@@ -224,6 +224,15 @@ def test_attention_with_batch_and_heads_merged(name, device):
     assert "attention" in ops_after_passes(formula, device, *normal(3, 6, 5, 4))
 
 
+def test_repeated_values_under_a_symbolic_mask(device):
+    g = mg.Graph()
+    v, mask = g.placeholder((1, 2, 1, 3, 4), mg.float32), g.placeholder(("batch", 1, 3, 1), mg.bool)
+    kept = mg.where(mask, mg.broadcast_to(v, (1, 2, 2, 3, 4)).reshape((1, 4, 3, 4)), 0)
+    exe = g.compile(mg.max(kept * 0, axis=2, keepdims=True), device=device)
+    got = exe(normal(1, 2, 1, 3, 4), np.ones((2, 1, 3, 1), bool)).numpy()
+    np.testing.assert_array_equal(got, np.zeros((2, 4, 1, 4), np.float32), strict=True)
+
+
 def test_tiled_key_heads_are_not_taken_for_repeated_ones(device):
     def formula(xp, q, k, v):
         k, v = (xp.reshape(xp.broadcast_to(t[:, :, None], (3, 2, 1, 5, 4)), (1, 6, 5, 4)) for t in (k, v))

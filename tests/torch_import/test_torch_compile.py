@@ -19,15 +19,8 @@ import mpsgraph.torch
 from mpsgraph.torch._segment import Segment
 from mpsgraph.torch._weights import content, content_reader
 
+pytestmark = pytest.mark.usefixtures("fresh_compiler")
 slow = pytest.mark.slow
-
-
-@pytest.fixture(autouse=True)
-def fresh():
-    torch.manual_seed(0)
-    torch.compiler.reset()
-    with torch.no_grad():
-        yield
 
 
 @pytest.fixture

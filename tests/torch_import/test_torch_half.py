@@ -14,15 +14,8 @@ import mpsgraph.torch
 from mpsgraph import _core
 from mpsgraph.torch._segment import Segment
 
+pytestmark = pytest.mark.usefixtures("fresh_compiler")
 LARGEST = torch.finfo(torch.float16).max
-
-
-@pytest.fixture(autouse=True)
-def fresh():
-    torch.manual_seed(0)
-    torch.compiler.reset()
-    with torch.no_grad():
-        yield
 
 
 class Formula(nn.Module):
@@ -173,6 +166,18 @@ def test_attention_filled_with_the_lowest_number_is_fused(program_of, dtype):
     hidden = torch.rand(2, 1, 5, 5) < 0.4
     hidden[0, 0, 2] = True
     assert "attention" in ops(program_of(Formula(attend), *torch.randn(3, 2, 3, 5, 8), hidden))
+
+
+def test_a_float32_fill_stays_below_a_float16_mask(run):
+    """The first two queries see only padding, and must still not see the keys after them."""
+
+    def attend(q, k, padding, hidden):
+        scores = (q @ k.mT + padding).float()
+        return scores.masked_fill(hidden, torch.finfo(torch.float32).min).softmax(-1).half()
+
+    padding, hidden = torch.tensor([-LARGEST, -LARGEST, 0, 0]).half(), torch.ones(4, 4).triu(1).bool()
+    inputs = *torch.randn(2, 1, 2, 4, 8).half() / 4, padding, hidden
+    assert_close(run(attend, *inputs)[0], attend(*inputs))
 
 
 @pytest.mark.parametrize(("features", "value_features"), [(12, 12), (24, 16), (8, 20)])

@@ -240,7 +240,8 @@ ValueId share_repeated_heads(Pass& pass, const Node& node) {
   const Graph& graph = pass.graph();
   if (node.op == Op::ReduceMax) {
     const ValueId repeated = values_times_zero(graph, node);
-    const ValueId values = repeated == kNoValue ? kNoValue : unrepeated(pass, repeated);
+    if (repeated == kNoValue || !graph.type(repeated).is_static()) return kNoValue;
+    const ValueId values = unrepeated(pass, repeated);
     return values == repeated ? kNoValue : zero_times_values(pass, values, graph.type(repeated).dims[1]);
   }
   ValueIds operands = node.operands;
