@@ -11,19 +11,15 @@ T* shared_pointer(ui32 address) {
   return (T*)(tile_memory + (address - first_tile()));
 }
 
-// Copies `size` bytes to shared memory in the background, and fills the rest with zeros. What is `kReused`
-// stays in the L1 cache.
+// Copies to shared memory in the background, or fills it with zeros. What is `kReused` stays in the L1 cache.
 template <int kBytes, bool kReused = false>
-void copy_part_async(ui32 to, const void* from, int size) {
+void copy_async(ui32 to, const void* from, bool exists) {
+  const int size = exists ? kBytes : 0;
   if constexpr (kReused || kBytes < 16)
     asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(from), "n"(kBytes), "r"(size)
                  : "memory");
   else
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(size) : "memory");
-}
-template <int kBytes, bool kReused = false>
-void copy_async(ui32 to, const void* from, bool exists) {
-  copy_part_async<kBytes, kReused>(to, from, exists ? kBytes : 0);
 }
 inline void end_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 // Waits until the whole block sees all but the last groups of copies, and if asked its tensor cores too.

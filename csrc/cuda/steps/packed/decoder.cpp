@@ -209,7 +209,8 @@ void PackedDecoder::declare_fetching(KernelWriter& kernel, Stage stage) const {
   std::string aims, fetches;
   for (const StagedOperand& operand : staged_operands(stage)) {
     kernel.line(operand.type, ' ', operand.name, ';');
-    aims += str(operand.name, ".aim<", lanes, ">(", kernel.pointer(*operand.view), ", first, base, end); ");
+    aims += str(operand.name, ".aim<", lanes, ">(", kernel.pointer(*operand.view),
+                ", columns, first, base, end); ");
     fetches += str(operand.name, ".fetch<", lanes, ">(stage, exists); ");
   }
   kernel.line("const auto aim = [&](U first, ui32 base, ui32 end) { ", aims, "};");

@@ -12,12 +12,12 @@ inline ui32 kept(ui32 value) {
 
 // One operand's part of a stage, from kStart on: kRows rows that lie kVectors vectors apart. Every kPer terms
 // of a row take kBytes. A row's part starts at a multiple of kAlignment, and brings the whole of each vector
-// that it touches, except that it stops at its end unless the operand `kIsPadded`. The fields are one
-// thread's share of the copying.
+// that it touches. Only an operand that `kIsPadded` is sure to have the whole of its last vector. The fields
+// are one thread's share of the copying.
 template <int kRowBytes, int kPer, int kBytes, int kAlignment, int kRows, int kVectors, int kStart,
           bool kIsPadded>
 struct StagedRows {
-  const char* from;
+  const char *from, *limit;
   ui32 to;
   int bytes;
 
@@ -27,10 +27,11 @@ struct StagedRows {
 
   // For the terms from `base` to `end - 1`, of the rows from `first` on.
   template <int kLanes>
-  void aim(const void* operand, U first, ui32 base, ui32 end) {
+  void aim(const void* operand, U rows, U first, ui32 base, ui32 end) {
     const ui32 row = threadIdx.x / kLanes, own = threadIdx.x % kLanes * 16;
     const int start = base / kPer * kBytes - skipped(first + row, base) + own;
     from = (const char*)operand + ui64(first + row) * kRowBytes + start;
+    limit = (const char*)operand + ui64(rows) * kRowBytes;
     to = kept(first_tile() + kStart + row * kVectors * 16 + own);
     bytes = kept((end + kPer - 1) / kPer * kBytes - start);
   }
@@ -39,8 +40,13 @@ struct StagedRows {
   void fetch(ui32 stage, bool exists) {
     EACH(i, (kVectors + kLanes - 1) / kLanes) {
       const int offset = i * kLanes * 16;
-      if (exists & (offset < bytes))
-        copy_part_async<16>(stage + to + offset, from + offset, kIsPadded ? 16 : min(bytes - offset, 16));
+      if (!(exists & (offset < bytes))) continue;
+      if (kIsPadded || from + offset + 16 <= limit) {
+        copy_async<16>(stage + to + offset, from + offset, true);
+      } else {
+        _Pragma("unroll 1") for (int at = offset; from + at < limit; ++at)
+          *shared_pointer<char>(stage + to + at) = from[at];
+      }
     }
     from += ui64(kRows) * kRowBytes;
   }
