@@ -154,8 +154,11 @@ class CudaBatch final : public Batch {
     CudaBuffer& buffer = buffer_of(resident);
     const bool idle = has_ended(buffer.last_write) &&
                       (!uploads || (has_ended(buffer.last_compute) && has_ended(buffer.last_download)));
-    if (!idle) note_computing(resident, uploads);
-    if (idle) (uploads ? buffer.last_write : buffer.last_download) = event_;
+    if (idle) {
+      (uploads ? buffer.last_write : buffer.last_download) = event_;
+    } else {
+      note_computing(resident, uploads);
+    }
     Handle stream = !idle     ? context_.compute_stream
                     : uploads ? context_.upload_stream
                               : context_.download_stream;

@@ -97,10 +97,9 @@ ValueId stabilize_log_sum_exp(Pass& pass, const Node& node) {
 
 ValueId apply_rules(Pass& pass, const Node& node, Folding folding) {
   if (node.op == Op::Log) return stabilize_log_sum_exp(pass, node);
-  if (node.op == Op::Cast && folding == Folding::Weights) {
-    if (const ValueId conv = fuse_half_batch_norm(pass, node); conv != kNoValue) return conv;
-  }
   if (node.op == Op::Cast) {
+    const ValueId conv = folding == Folding::Weights ? fuse_half_batch_norm(pass, node) : kNoValue;
+    if (conv != kNoValue) return conv;
     if (const ValueId norm = narrow_norm(pass, node); norm != kNoValue) return norm;
   }
   if (node.op == Op::Attention || node.op == Op::ReduceMax) {

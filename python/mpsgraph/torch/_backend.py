@@ -71,9 +71,8 @@ def _compile(module: fx.GraphModule, example_inputs: Sequence[Any], settings: Se
         if is_plain and context and context.fw_metadata and _needs_no_epilogue(context.fw_metadata):
             # Frozen weights are no arguments of the module. AOTAutograd puts them first.
             frozen = context.params_flat or []
-            if len(aten_module.graph.find_nodes(op="placeholder")) == len(frozen) + len(
-                example_inputs
-            ) and _are_plain(frozen):
+            arguments = aten_module.graph.find_nodes(op="placeholder")
+            if len(arguments) == len(frozen) + len(example_inputs) and _are_plain(frozen):
                 unwrapped = partial(forward, *frozen)
 
         def run(arguments: list[Any]) -> Any:

@@ -102,12 +102,6 @@ def converter_for(target: Any) -> Converter | None:
     return _CONVERTERS.get(name) or _CONVERTERS.get(name.partition(".")[0])
 
 
-def arguments_of(value: Any, op: str) -> Sequence[Any]:
-    """The arguments of an FX node that calls this overload. Any other value has none."""
-    is_call = isinstance(value, torch.fx.Node) and op_name(value.target) == op
-    return value.args if is_call else ()
-
-
 def with_an_axis(x: Tensor) -> Tensor:
     """PyTorch lets axis 0 or -1 name a scalar. The importer takes the added axis off the result again."""
     return x if x.ndim else x.reshape(1)

@@ -113,10 +113,10 @@ PackedDecoder::PackedDecoder(Planner& planner, const Node& node)
   planner.include(kDecoding);
   planner.include(str("namespace ", name_, " {\ntypedef BytesIn<ui", 8 * word, "> BlockBytes;\n",
                       decoder_source(format_, "read"), "}\n"));
-  codes_type_ = planner.define_struct(codes_members(alignment));
+  const std::string codes_type = planner.define_struct(codes_members(alignment));
   const bool has_offset = format_.has_minimum() || biases_ || (zero_points_ && !has_whole_zeros_);
-  piece_type_ = str("Piece<", codes_type_, ", ", width_, ", ", width_ / group_, ", ", has_offset, ", ",
-                    raised_by_, '>');
+  piece_type_ =
+      str("Piece<", codes_type, ", ", width_, ", ", width_ / group_, ", ", has_offset, ", ", raised_by_, '>');
   registers_ += width_ / group_ * (has_offset || raised_by_ != 0 ? 2 : 1);
 }
 

@@ -74,7 +74,7 @@ class PackedDecoder {
   int64_t span_;   // elements in the fewest whole units that hold whole pieces
   int64_t registers_ = 0;
   int raised_by_ = 0;  // what `expand` leaves on each code, for the offset to take off
-  std::string name_, codes_type_, piece_type_;
+  std::string name_, piece_type_;
   View data_;
   std::optional<View> zero_points_, scales_, biases_;
   std::optional<double> whole_zero_;  // the zero point, if it is one small integer

@@ -116,7 +116,7 @@ class Runner:
         source, size, done = iter(texts), self._batch_tokens // _TOKENS_PER_FIRST_TEXT, 0
         while part := list(islice(source, size)):
             for index, text in enumerate(part, done):
-                if not (isinstance(text, str) and text.isascii()):
+                if not (isinstance(text, str) and text.isascii()):  # most texts need no name made
                     check_text(text, f"text {index}")
             yield part
             done += len(part)

@@ -10,7 +10,7 @@ import mpsgraph as mg
 from mpsgraph import Tensor, UnsupportedError, _ops
 from mpsgraph._frontend.shapes import Extent, along, is_float, larger, positions, product, smaller, widen
 
-from .._registry import Node, Scalar, arguments_of, converts, with_an_axis
+from .._registry import Node, Scalar, converts, op_name, with_an_axis
 from .._tensors import shape_of
 from .layout import END
 
@@ -50,11 +50,10 @@ def take(node: Node, x: Tensor, index: Tensor) -> Tensor:
 
 def _axes_sharing_index(node: Node, dim: int) -> int:
     """How many leading axes a gather takes whole, with an index that is only expanded along them."""
-    expansion = arguments_of(node.fx.args[2], "expand.default")
-    whole = shape_of(node.argument_example(0))
-    if not expansion or len(node.shape) != len(whole):
+    index, whole = node.fx.args[2], shape_of(node.argument_example(0))
+    if op_name(index.target) != "expand.default" or len(node.shape) != len(whole):
         return 0
-    own = [*[1] * len(whole), *shape_of(expansion[0].meta["val"])][-len(whole) :]
+    own = [*[1] * len(whole), *shape_of(index.args[0].meta["val"])][-len(whole) :]
     return next(
         axis for axis in range(dim + 1) if axis == dim or own[axis] != 1 or whole[axis] != node.shape[axis]
     )
