@@ -39,20 +39,24 @@ def test_a_stream_is_lazy_and_bounded(embedder):
 
 def test_threads_share_batches(embedder):
     expected, runner = embedder.encode(TEXTS[:20]), embedder._runner
-    run, sizes, all_wait = runner._run, [], threading.Event()
+    run, sizes, is_busy, all_wait = runner._run, [], threading.Event(), threading.Event()
 
     def held(batch):
+        is_busy.set()
         all_wait.wait()
         sizes.append(len(batch.lengths))
         return run(batch)
 
     runner._run = held
-    futures = [runner._submit([text], embedder._backbone.tokenize) for text in TEXTS[:20]]
+    futures = [runner._submit(TEXTS[:1], embedder._backbone.tokenize)]
+    # A worker that woke later could take a request along before it is cancelled.
+    assert is_busy.wait(60)
+    futures += [runner._submit([text], embedder._backbone.tokenize) for text in TEXTS[1:20]]
     assert futures[7].cancel()
     all_wait.set()
     del futures[7]
     np.testing.assert_allclose([each.result()[0] for each in futures], np.delete(expected, 7, 0), atol=1e-5)
-    assert len(sizes) <= 2 and sum(sizes) == 19
+    assert sizes == [1, 18]
 
 
 def test_more_callers_than_the_queue_holds(embedder):
