@@ -106,6 +106,18 @@ def test_a_row_that_a_finite_fill_covers_takes_the_mean(device):
     np.testing.assert_allclose(actual, np.broadcast_to(v.mean(2, keepdims=True), q.shape), atol=1e-5)
 
 
+@pytest.mark.parametrize("queries", [3, 40])
+def test_the_lowest_float16_swallows_large_scores(device, queries):
+    q, k, v = operands(queries, np.float16)
+    keep = np.ones((queries, KEYS), bool)
+    mask = np.zeros((queries, KEYS), np.float16)
+    mask[1] = np.finfo(np.float16).min
+    q[:, :, 1] *= 100
+    expected = over_visible_keys(q, k, v, keep)
+    expected[:, :, 1] = v.astype(float).mean(2)
+    np.testing.assert_allclose(run(device, fused, q, k, v, mask), expected, atol=TOLERANCES[np.float16])
+
+
 def test_a_weight_of_zero_hides_a_huge_value_in_unfused_attention(device):
     scores, values = np.float32([[0, -np.inf]]), np.float32([[2], [1e30]])
     assert run(device, lambda s, v: mg.nn.softmax(s, axis=-1) @ v, scores, values).item() == 2

@@ -94,6 +94,9 @@ ValueId add_safeguards(Graph& graph, const Node& node) {
   attrs.set(Attr::Causal, false);
   // A causal row always sees its first key.
   if (operands.size() == 3) attrs.set(Attr::ZeroMaskedRows, false);
+  // No finite float16 is low enough to swallow a score, so a row that is hidden throughout gets no scores.
+  if (operands.size() == 4 && dtype == DType::Float16)
+    operands[0] = ops::where(ops::all(ops::hides(*mask), Ints{3}, true), 0, operands[0]);
   const auto with_keys = [&](ops::Tensor keys) {
     return ops::with_visible_values(operands[2], *mask, [&](ops::Tensor values) {
       return ops::emit(Op::Attention, {operands[0], keys, values, *mask}, attrs);

@@ -168,20 +168,6 @@ ValueId combined_mask(Pass& pass, const Scores& scores, const Dims& dims, DType 
   return is_filled_with(graph, mask, 0) ? kNoValue : with_rank_4(pass, mask);
 }
 
-// A row that is filled throughout weighs all keys alike. MPSGraph adds its mask, and no finite float16 is low
-// enough to swallow a score, so such a row gets a query of zeros.
-ValueId without_blind_queries(Pass& pass, ValueId query, ValueId mask, const Scores& scores) {
-  Graph& graph = pass.graph();
-  const auto is_finite_fill = [&](const auto& step) {
-    return step.first->op == Op::Select && graph.scalar(step.first->operands[3 - step.second]) != -INFINITY;
-  };
-  const DType dtype = graph.dtype(query);
-  if (dtype != DType::Float16 || std::ranges::none_of(scores.masks, is_finite_fill)) return query;
-  const ValueId highest = pass.add(Op::ReduceMax, {mask}, {{Attr::Axes, Ints{3}}, {Attr::KeepDims, true}});
-  const ValueId is_blind = pass.add(Op::LessEqual, {highest, graph.add_scalar(dtype, hiding_mask(dtype))});
-  return pass.add(Op::Select, {is_blind, graph.add_scalar(dtype, 0), query});
-}
-
 // Grouped heads are exported as each key head repeated: [b, h, 1, n, d] expanded, then merged to [b, h * r,
 // n, d].
 ValueId unrepeated(Pass& pass, ValueId value) {
@@ -274,10 +260,8 @@ ValueId fuse_attention(Pass& pass, const Node& node) {
   for (ValueId& operand : operands) {
     operand = with_rank_4(pass, regrouped(pass, operand, graph.type(operand).dims, *dims));
   }
-  if (const ValueId mask = combined_mask(pass, scores, *dims, graph.dtype(weights)); mask != kNoValue) {
-    operands[0] = without_blind_queries(pass, operands[0], mask, scores);
+  if (const ValueId mask = combined_mask(pass, scores, *dims, graph.dtype(weights)); mask != kNoValue)
     operands.push_back(mask);
-  }
   ValueId result =
       pass.add(Op::Attention, operands,
                {{Attr::Scale, scale}, {Attr::Causal, false}, {Attr::ZeroMaskedRows, zeroed != nullptr}});
