@@ -31,12 +31,13 @@ void bind_sentences(py::module_& module);
 // its scope as the interpreter exits.
 class GilRelease {
  public:
-  GilRelease() : state_(PyEval_SaveThread()) {}
+  GilRelease() : state_(let_go()) {}
   GilRelease(const GilRelease&) = delete;
   GilRelease& operator=(const GilRelease&) = delete;
   ~GilRelease() { take_back(state_); }
 
  private:
+  static PyThreadState* let_go();
   [[gnu::noinline]] static void take_back(PyThreadState* state);
 
   PyThreadState* state_;

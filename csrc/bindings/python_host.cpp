@@ -21,7 +21,9 @@ struct LeftReference {
 std::atomic<LeftReference*> left_references{nullptr};
 std::atomic<unsigned long> main_thread{0};
 std::atomic<bool> exiting{false};
+std::atomic<bool> interpreter_ended{false};
 std::atomic<int> visitors{0};
+std::atomic<int> calls_without_gil{0};
 
 // Holds back the interpreter's shutdown, which kills any other thread that then asks for the GIL.
 struct Visit {
@@ -39,6 +41,8 @@ bool holds_gil() {
 }
 
 void check_signals() {
+  if (interpreter_ended && PyThread_get_thread_ident() != main_thread)
+    fail(ErrorKind::Usage, "the process is exiting");
   if (PyThread_get_thread_ident() != main_thread || !Py_IsInitialized()) return;
   const py::gil_scoped_acquire gil;
   if (PyErr_CheckSignals() != 0) throw py::error_already_set();
@@ -56,6 +60,15 @@ void begin_exit() {
   release_left_references();
   const GilRelease release;
   while (visitors > 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+}
+
+// Libraries such as a GPU's driver are taken down next, which would crash a daemon thread that is inside one.
+// Its waits and loops end at their next check, so only a call that is stuck or very long meets the limit.
+void finish_exit() {
+  using namespace std::chrono;
+  interpreter_ended = true;
+  const steady_clock::time_point limit = steady_clock::now() + seconds(10);
+  while (calls_without_gil > 0 && steady_clock::now() < limit) std::this_thread::sleep_for(milliseconds(1));
 }
 
 enum ExtraError : uint8_t { kCopyError = static_cast<uint8_t>(ErrorKind::Device) + 1, kExchangeError };
@@ -87,6 +100,11 @@ void translate(std::exception_ptr exception) {  // NOLINT(performance-unnecessar
 
 }  // namespace
 
+PyThreadState* GilRelease::let_go() {
+  ++calls_without_gil;
+  return PyEval_SaveThread();
+}
+
 // An exiting interpreter ends the threads that ask for the GIL by unwinding their stacks, which C++ answers
 // with `terminate` inside a destructor. Such a thread sleeps until the process ends instead, as in
 // Python 3.14.
@@ -98,6 +116,7 @@ void GilRelease::take_back(PyThreadState* state) {
       for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
     }
   } guard;
+  --calls_without_gil;
   PyEval_RestoreThread(state);
   guard.returned = true;
 }
@@ -214,9 +233,10 @@ void install_host_hooks() {
   main_thread = py::module_::import("threading").attr("main_thread")().attr("ident").cast<unsigned long>();
   pthread_atfork(nullptr, nullptr, [] {
     main_thread = PyThread_get_thread_ident();
-    visitors = 0;
+    visitors = calls_without_gil = 0;
   });
   py::module_::import("atexit").attr("register")(py::cpp_function(begin_exit));
+  Py_AtExit(finish_exit);
   set_host_hooks({check_signals, issue_warning});
 }
 

@@ -13,6 +13,7 @@ DRIVER = r"""
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 int cuInit() { fputs("the driver started\n", stderr); return 0; }
 int cuDriverGetVersion(int* version) { *version = 13000; return 0; }
 int cuDeviceGetCount(int* count) { *count = (strlen(getenv("GPUS")) + 1) / 4; return 0; }
@@ -21,6 +22,14 @@ int cuDeviceGetAttribute(int* value, int attribute, int gpu) {
   *value = attribute == 75 ? capability / 10 : capability % 10;
   return 0;
 }
+static volatile int is_busy;
+__attribute__((destructor)) static void unload() { if (is_busy) fputs("unloaded while in use\n", stderr); }
+int cuMemcpyAsync() {
+  if (!getenv("SLOW_COPIES")) return 0;
+  is_busy = 1, close(atoi(getenv("SLOW_COPIES"))), sleep(1), is_busy = 0;
+  return 0;
+}
+int cuMemAllocHost_v2(void** address, size_t size) { return !(*address = malloc(size)); }
 int cuMemAlloc_v2(void** address, size_t size) {
   *address = malloc(size);
   return atoi(getenv("ALLOCATION_STATUS"));
@@ -132,6 +141,17 @@ for shape in (2, 24), (3, 40), (5, 200), (2, 24):
     print(int(mg.stats()["compilations"] > before), end=" ")  # how often depends on the cores
 """
     assert run(script).startswith("1 1 0 0 ")
+
+
+def test_exit_lets_a_daemon_thread_leave_the_driver(run):
+    script = """
+import os, threading
+begun, closed_by_the_copy = os.pipe()
+os.environ["SLOW_COPIES"] = str(closed_by_the_copy)
+threading.Thread(target=lambda: mg.TensorData(np.ones(2**16), device="cuda"), daemon=True).start()
+os.read(begun, 1)
+"""
+    assert run(script) == "the driver started\n"
 
 
 def test_work_on_the_cpu_leaves_the_driver_alone(run, tmp_path):
