@@ -1,8 +1,8 @@
 """Random data in each packed format, with the values that it stands for."""
 
+import gguf
 import ml_dtypes
 import numpy as np
-import pytest
 
 # From bitsandbytes' `get_4bit_type`.
 BNB_LEVELS = {
@@ -40,7 +40,6 @@ def gguf_blocks(rng, shape, format):
         # The package cannot read it. It is Q8_0 with a sum, which decoding ignores, after the scale.
         data, values = gguf_blocks(rng, shape, "gguf:q8_0")
         return np.insert(data.reshape(-1, 34), [2, 2], 99, axis=1).reshape(*shape[:-1], -1), values
-    gguf = pytest.importorskip("gguf")  # a GPU machine may lack it; the self-test covers these formats there
     kind = gguf.GGMLQuantizationType[format.removeprefix("gguf:").upper()]
     elements, size = gguf.GGML_QUANT_SIZES[kind]
     count = np.prod(shape) // elements
