@@ -49,14 +49,18 @@ int64_t row_length_of(const Graph& graph, const Node& node) {
   return block_format(node.attrs.text(Attr::Format)).elements_in(graph.shape(node.operand("data")).back());
 }
 
-// The arguments of the kernels' `look_up`, if there are 16 levels that are small integers.
-std::optional<std::string> byte_table(const PackedNumbers& code) {
-  const auto fits = [](float level) { return level == std::floor(level) && std::fabs(level) < kTableExcess; };
-  if (code.levels.size() != 16 || !std::ranges::all_of(code.levels, fits)) return std::nullopt;
+// The last arguments of the kernels' `look_up`. It needs 16 levels that are small integers, with one sign in
+// each half, and codes in runs of 16.
+std::optional<std::string> byte_tables(const PackedNumbers& code) {
+  if (code.levels.size() != 16 || code.low.width != 4 || code.low.run != 16) return std::nullopt;
+  const size_t flip = code.levels[7] < 0 ? 8 : 0;
   std::array<uint32_t, 4> words{};
-  for (size_t i = 0; i < 16; ++i)
-    words[i / 4] |= static_cast<uint32_t>(code.levels[i] + kTableExcess) << i % 4 * 8;
-  return str(", ", words[0], "u, ", words[1], "u, ", words[2], "u, ", words[3], 'u');
+  for (size_t i = 0; i < 16; ++i) {
+    const float size = code.levels[i ^ flip] * (i < 8 ? 1.0f : -1.0f);
+    if (size < 0 || size >= kTableExcess || size != std::floor(size)) return std::nullopt;
+    words[i / 4] |= static_cast<uint32_t>(size) << i % 4 * 8;
+  }
+  return str(flip, " * 0x11111111u, {", words[0], "u, ", words[1], "u}, {", words[2], "u, ", words[3], "u}");
 }
 
 // Whether the kernels' `Field` can read it.
@@ -161,17 +165,18 @@ std::string PackedDecoder::codes_members(int64_t alignment) {
     flipped = str('(', flipped, " << ", up, " | kExponentBit<", code.width(), ">)");
   }
   const std::string low = field(code.low);
-  // A quad's elements lie within one run of 16.
-  const std::optional<std::string> table = byte_table(code);
+  // A quad's elements lie within one run of 16, unless a table gives them from both in turn.
+  const std::optional<std::string> table = group_ == width_ ? byte_tables(code) : std::nullopt;
   has_quads_ = (code.meaning != Meaning::Level || table) && group_ >= 16;
   const std::string plain =
       str("(low.quad<0>(q) | high.quad<", code.low.width, ">(q)) ^ ", sign, " * 0x01010101u");
   const std::string quads =
-      str("static constexpr int kGroups = ", width_ / group_,
+      str("static constexpr bool kAlternates = ", table.has_value(),
+          "; static constexpr int kGroups = ", width_ / group_,
           ", kExcess = ", table ? kTableExcess : sign - code.offset,
           "; static constexpr int element(int q, int byte) { return ", low, "::element(q, byte) ^ ",
           code.flip, "; } ui32 plain_quad(int q) const { return ",
-          table ? str("look_up(", plain, *table, ')') : plain, "; } ");
+          table ? str("look_up(low.words[q / 2], q % 2, ", *table, ')') : plain, "; } ");
   return str(low, " low; ", field(code.high), " high; ", quads, read,
              "low.read(unit, bits, first), high.read(unit, bits, first); } ", expand,
              "EACH(q, 8) { const ui32 quad = (low.quad<", up, ">(q) | high.quad<", up + code.low.width,

@@ -140,11 +140,21 @@ struct NoField {
   }
 };
 
-// Four entries of a table of 16 bytes. A permutation picks among eight, by the low three bits of each nibble.
-inline ui32 look_up(ui32 quad, ui32 first, ui32 second, ui32 third, ui32 fourth) {
-  const ui32 nibbles = __byte_perm(quad + (quad >> 4), 0, 0x20), low = nibbles & 0x7777;
-  return __byte_perm(__byte_perm(first, second, low), __byte_perm(third, fourth, low),
-                     nibbles >> 1 & 0x4444 | 0x3210);
+// Four of a table's eight bytes, which are all below 128. A nibble whose top bit is set gets the sign of its
+// byte instead, and so 0.
+inline ui32 pick_bytes(uint2 table, ui32 nibbles) {
+  // `threadIdx.y` is 0. It keeps the compiler from loading the constant again for each use.
+  const ui32 first = table.x + threadIdx.y;
+  ui32 bytes;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(first), "r"(table.y), "r"(nibbles));
+  return bytes;
+}
+
+// 128 plus the levels of the four nibbles in one half of a word. The tables hold the sizes of the positive
+// and of the negative levels. `flip` clears the top bit of the nibbles that mean positive ones.
+inline ui32 look_up(ui32 word, int half, ui32 flip, uint2 positive, uint2 negative) {
+  return 0x80808080 + pick_bytes(positive, (word ^ flip) >> 16 * half) -
+         pick_bytes(negative, (word ^ flip ^ 0x88888888) >> 16 * half);
 }
 
 // The byte goes into the mantissa of 2^23, which is quicker than a conversion.

@@ -58,8 +58,19 @@ struct DigitRows {
     EACH(pair, kPairs) {
       const ui32 plane = 2 * pair + lane / 4 % 2;
       if (lane / 8 == lane % 4 && plane < kPlanes)
-        quads[pair] = *(Pack<ui32, 16>*)&planes[warp][plane][lane / 8 * 20];
+        quads[pair] = as_codes_come(*(Pack<ui32, 16>*)&planes[warp][plane][lane / 8 * 20]);
     }
+  }
+
+  // Codes that alternate between a piece's halves are dearer to sort than x is to shuffle.
+  static Pack<ui32, 16> as_codes_come(const Pack<ui32, 16> given) {
+    if constexpr (!Codes::kAlternates) return given;
+    Pack<ui32, 16> result;
+    EACH(q, 16) {
+      const ui32* const first = given.items + q / 8 * 8 + q % 8 / 2;
+      result.items[q] = __byte_perm(first[0], first[4], q % 2 ? 0x7362 : 0x5140);
+    }
+    return result;
   }
 
   void convert(int slot, int r, Pack<ui32, 2> (&digits)[kDigits]) {
