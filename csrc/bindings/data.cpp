@@ -271,6 +271,7 @@ void bind_tensor_members() {
   def_method("__repr__", represent);
   def_method("__reduce__", reduce);
   def_method("__array__", to_array, arg("dtype") = py::none(), arg("copy") = py::none());
+  def_method("_dlpack_at_once", +[](handle self) { return export_dlpack_at_once(data_of(self)); });
   def_method("__dlpack_device__", +[](handle self) -> object { return dlpack_device(data_of(self)); });
   def_method(
       "__dlpack__",

@@ -272,6 +272,12 @@ py::object export_dlpack(const TensorData& data, py::handle /*stream*/, py::hand
   return give<Unversioned>(shared, device, 0);
 }
 
+py::object export_dlpack_at_once(const TensorData& data) {
+  const DLDevice device = to_dlpack(device_of(*data.buffer));
+  if (is_expressible(data, device) && !data.buffer->readonly()) return give<Unversioned>(data, device, 0);
+  return export_dlpack(data, py::none(), py::none(), py::none(), true);
+}
+
 py::tuple dlpack_device(const TensorData& data) {
   const DLDevice device = to_dlpack(device_of(*data.buffer));
   return py::make_tuple(device.type, device.id);

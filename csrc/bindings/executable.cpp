@@ -145,6 +145,8 @@ class NativeExecutable {
                                         should_stop.is_none() ? nullptr : stopping_when(should_stop));
   }
 
+  py::dict unfinished(const StartedRun& started) const { return by_name(started.unfinished()); }
+
   py::dict finish(StartedRun& started) const {
     DataList results;
     {
@@ -367,6 +369,7 @@ void bind_executable(py::module_& module) {
           "device", [](const Self& self) { return device_to_python(self.core->device()); },
           doc::kExecutableDevice)
       .def("_start", &Self::start)
+      .def("_unfinished", &Self::unfinished)
       .def("_finish", &Self::finish)
       .def("_profile", &Self::profile)
       .def("_plan", &Self::plan)

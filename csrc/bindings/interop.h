@@ -48,6 +48,8 @@ bool is_lazily_negated(py::handle object);
 std::optional<TensorData> import_dlpack(py::handle object);
 py::object export_dlpack(const TensorData& data, py::handle stream, py::handle max_version,
                          py::handle dl_device, std::optional<bool> copy);
+// For a result of ours, and a consumer that waits for it by other means.
+py::object export_dlpack_at_once(const TensorData& data);
 py::tuple dlpack_device(const TensorData& data);
 
 // Runs slow work on a tensor without the GIL. Taking the GIL back can cost more than a small copy does.

@@ -18,6 +18,8 @@ class StartedRun {
   StartedRun(const StartedRun&) = delete;
   StartedRun& operator=(const StartedRun&) = delete;
 
+  // Their memory is not to be read until `finish` has returned.
+  const std::vector<TensorData>& unfinished() const { return results_; }
   // Waits for the results.
   std::vector<TensorData> finish();
 

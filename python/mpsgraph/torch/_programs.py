@@ -41,6 +41,10 @@ class Program:
     calls_since_change: int = 0
     read_means: Callable[[], bytes] | None = None
 
+    def has_stamps_of(self, weights: Weights) -> bool:
+        replaced = [i for i, watcher in self.watchers.items() if watcher() is not weights[i]]
+        return not replaced and Stamps.of(weights) == self.snapshot[0]
+
 
 class Programs:
     """Training changes a batch norm's `statistics` without counting a version, so its `means` are read."""
@@ -57,16 +61,11 @@ class Programs:
         programs = [*self._programs.values()]
         return programs[0] if len(programs) == 1 and not programs[0].fed else None
 
-    def confirm(self, program: Program, weights: Weights) -> bool:
-        """Whether the program is that of these weights. If so, it counts as found."""
-        stamps, content_of_means = program.snapshot
-        replaced = [i for i, watcher in program.watchers.items() if watcher() is not weights[i]]
-        if replaced or Stamps.of(weights) != stamps:
-            return False
-        # These come last, because reading them waits for the GPU.
+    def confirm_means(self, program: Program, weights: Weights) -> bool:
+        """Whether a program with these weights' stamps has their means too. If so, it counts as found."""
         if self._means:
             program.read_means = program.read_means or content_reader([weights[i] for i in self._means])
-            if program.read_means() != content_of_means:
+            if program.read_means() != program.snapshot[1]:
                 return False
         program.calls_since_change += 1
         return True

@@ -13,7 +13,6 @@ from torch import fx
 
 import mpsgraph as mg
 from mpsgraph import Tensor, TensorData, UnsupportedError, _ops
-from mpsgraph._executable import Results
 
 from ._importer import Importer, Values, attribute, writes_input
 from ._programs import Program, Programs
@@ -100,8 +99,8 @@ class Segment:
         return isinstance(size_of(value), int) or size_of(value) in self._axes
 
     def _run(self, weights: Sequence[torch.Tensor], inputs: Sequence[Any]) -> list[Any]:
-        if self._may_run_ahead and (results := self._run_ahead(weights, inputs)):
-            return [read(results[name]) for name, read in self._readers]
+        if self._may_run_ahead and (outputs := self._run_ahead(weights, inputs)):
+            return outputs
         program = self._programs.find(weights, self._compile)
         if program.executable is None:
             return self._run_in_pytorch(weights, inputs)
@@ -112,18 +111,22 @@ class Segment:
             inputs[self._writes[name]] if name in out else read(results[name]) for name, read in self._readers
         ]
 
-    def _run_ahead(self, weights: Sequence[torch.Tensor], inputs: Sequence[Any]) -> Results | None:
-        """Starts the likely program, and checks the weights while the GPU works. None if it was wrong."""
+    def _run_ahead(self, weights: Sequence[torch.Tensor], inputs: Sequence[Any]) -> list[Any] | None:
+        """Starts the likely program, and does all else while the GPU works. None if it was wrong."""
         program = self._programs.likely()
         if program is None or (executable := program.executable) is None:
             return None
         try:
             started = executable._start(self._feeds(program, weights, inputs), None, None)
-            is_right = self._programs.confirm(program, weights)
-            results = executable._finish(started)
+            is_right = program.has_stamps_of(weights)
+            results = executable._unfinished(started)
+            outputs = [read(results[name]) for name, read in self._readers]
+            # This comes last, because it waits for the GPU.
+            is_right = is_right and self._programs.confirm_means(program, weights)
+            executable._finish(started)
         except mg.Error:  # it may be due to old weights, and otherwise the ordinary run raises it again
             return None
-        return results if is_right else None
+        return outputs if is_right else None
 
     def _feeds(
         self, program: Program, weights: Sequence[torch.Tensor], inputs: Sequence[Any]
@@ -222,13 +225,15 @@ def _laid_out(graph: mg.Graph, value: Any, example: Example) -> Tensor:
 
 
 def _reader(example: Example) -> Callable[[TensorData], Any]:
-    """From a result of ours to PyTorch's value."""
+    """From a result of ours to PyTorch's value. A tensor is no more finished than the result is."""
     if not isinstance(example, torch.Tensor):
         return TensorData.item
     order, device = _unusual_order(example), example.device
 
     def read(data: TensorData) -> torch.Tensor:
         data = data.to(device_name(device))
-        return torch.from_dlpack((data if order is None else data.transpose(inverse(order))).__dlpack__())
+        return torch.from_dlpack(
+            (data if order is None else data.transpose(inverse(order)))._dlpack_at_once()
+        )
 
     return read
