@@ -18,7 +18,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
-from functools import partial
 from multiprocessing.connection import Connection
 from multiprocessing.synchronize import Event
 from typing import Any
@@ -44,41 +43,46 @@ print(time.perf_counter() - start)
 """
 
 
-def through_back_end(forward: Callable[..., Any], inputs: list[Any], gpu_lock: Lock) -> Runs:
-    """The back end's call, and the floor: the same call with kept results, which is PyTorch's own share."""
-    import torch
+class BackEndCall:
+    """A call through our back end. It notes the milliseconds that PyTorch spends before and after ours."""
 
-    import mpsgraph as mg
-    from mpsgraph.torch import backend
+    def __init__(self, forward: Callable[..., Any], inputs: list[Any], gpu_lock: Lock) -> None:
+        import torch
 
-    replaying, run = False, mg.Executable.run
+        import mpsgraph as mg
 
-    def compile_graph(*graph_and_inputs: Any) -> Callable[..., Any]:
-        compiled, kept = backend(*graph_and_inputs), []
+        run = mg.Executable.run
 
-        def call(*arguments: Any) -> Any:
-            if not kept:
-                kept.append(compiled(*arguments))
-                return kept[0]
-            return kept[0] if replaying else compiled(*arguments)
+        def run_alone(exe: mg.Executable, *feeds_and_out: Any) -> Any:
+            exe.warmup()
+            with gpu_lock:  # the first run times its choices
+                return run(exe, *feeds_and_out)
 
-        return call
+        self.in_pytorch: list[float] = []
+        self._inputs, self._ours = inputs, 0.0
+        self._compiled = torch.compile(lambda *x: forward(*x), backend=self._compile, dynamic=False)
+        # Without allow_rnn, PyTorch leaves recurrent layers to eager mode. Inductor would unroll them.
+        with torch._dynamo.config.patch(allow_rnn=True), patch.object(mg.Executable, "run", run_alone):
+            self()
 
-    def run_alone(exe: mg.Executable, *feeds_and_out: Any) -> Any:
-        exe.warmup()
-        with gpu_lock:  # the first run times its choices
-            return run(exe, *feeds_and_out)
+    def _compile(self, *graph_and_inputs: Any) -> Callable[..., Any]:
+        from mpsgraph.torch import backend
 
-    def timed(is_floor: bool) -> Any:
-        nonlocal replaying
-        replaying = is_floor
-        return through_ours(*inputs)
+        compiled = backend(*graph_and_inputs)
 
-    through_ours = torch.compile(lambda *tensors: forward(*tensors), backend=compile_graph, dynamic=False)
-    # Without allow_rnn, PyTorch leaves recurrent layers to eager mode. Inductor would unroll them.
-    with torch._dynamo.config.patch(allow_rnn=True), patch.object(mg.Executable, "run", run_alone):
-        timed(False)
-    return {"back end": partial(timed, False), "floor": partial(timed, True)}
+        def timed(*arguments: Any) -> Any:
+            start = time.perf_counter()
+            results = compiled(*arguments)
+            self._ours += time.perf_counter() - start
+            return results
+
+        return timed
+
+    def __call__(self) -> Any:
+        self._ours, start = 0.0, time.perf_counter()
+        results = self._compiled(*self._inputs)
+        self.in_pytorch.append((time.perf_counter() - start - self._ours) * 1e3)
+        return results
 
 
 def ends_by(deadline: float, call: Callable[[], Any]) -> bool:
@@ -117,7 +121,7 @@ def prepare(
         expected = forward(*arguments)
     done("eager")
     if options.back_end:
-        runs |= through_back_end(forward, [*inputs.values()], gpu_lock)
+        runs["back end"] = BackEndCall(forward, [*inputs.values()], gpu_lock)
         done("back end")
 
     exported.wait()
@@ -158,6 +162,8 @@ def medians(runs: Runs, rounds: int) -> dict[str, float]:
                 run()
                 torch.cuda.synchronize()
                 times[name].append((time.perf_counter() - start) * 1e3)
+    if isinstance(call := runs.get("back end"), BackEndCall):
+        times["in PyTorch"] = call.in_pytorch[-len(times["back end"]) :]
     return {name: statistics.median(values) for name, values in times.items()}
 
 
@@ -211,14 +217,16 @@ def summary(table: list[dict[str, float]]) -> Iterator[str]:
     if "back end" not in table[0]:
         return
     comparisons = {
-        "the ONNX route": [times["back end"] / times["ours"] for times in table],
-        "that and the floor": [times["back end"] / (times["ours"] + times["floor"]) for times in table],
-        "`torch.compile`": [times["back end"] / times["compiled"] for times in compiled],
+        "time over the ONNX route's": [times["back end"] / times["ours"] for times in table],
+        "time less PyTorch's, over that": [
+            (times["back end"] - times["in PyTorch"]) / times["ours"] for times in table
+        ],
+        "time over `torch.compile`'s": [times["back end"] / times["compiled"] for times in compiled],
     }
     for title, ratios in comparisons.items():
         if ratios:
             mean, most = statistics.geometric_mean(ratios), max(ratios)
-            yield f"The back end's time over {title}: {mean:.2f} as a geometric mean, at most {most:.2f}"
+            yield f"The back end's {title}: {mean:.2f} as a geometric mean, at most {most:.2f}"
 
 
 def compare(options: argparse.Namespace) -> bool:
@@ -254,10 +262,10 @@ def compare(options: argparse.Namespace) -> bool:
         notes.append(f"{row.title}{'' if is_ready else ' failed'}: {stages}")
     print(*notes, sep="\n", file=sys.stderr, flush=True)
 
-    engines = ["ours", *["back end", "floor"] * options.back_end, *PEERS]
+    engines = ["ours", *["back end", "in PyTorch"] * options.back_end, *PEERS]
     titles = [
         "mpsgraph",
-        *["As a back end", "Floor"] * options.back_end,
+        *["As a back end", "Of that, in PyTorch"] * options.back_end,
         "Eager",
         "`torch.compile`",
         "Speed-up",
