@@ -271,12 +271,16 @@ void bind_tensor_members() {
   def_method("__repr__", represent);
   def_method("__reduce__", reduce);
   def_method("__array__", to_array, arg("dtype") = py::none(), arg("copy") = py::none());
-  def_method("_dlpack_at_once", +[](handle self) { return export_dlpack_at_once(data_of(self)); });
+  def_method(
+      "_dlpack_at_once", +[](handle self) {
+        return export_dlpack(data_of(self), py::none(), py::none(), std::nullopt, /*waits=*/false);
+      });
   def_method("__dlpack_device__", +[](handle self) -> object { return dlpack_device(data_of(self)); });
   def_method(
       "__dlpack__",
-      +[](handle self, handle stream, handle max_version, handle dl_device, handle copy) {
-        return export_dlpack(data_of(self), stream, max_version, dl_device, optional_bool_from_python(copy));
+      +[](handle self, handle /*stream*/, handle max_version, handle dl_device, handle copy) {
+        return export_dlpack(data_of(self), max_version, dl_device, optional_bool_from_python(copy),
+                             /*waits=*/true);
       },
       py::kw_only(), arg("stream") = py::none(), arg("max_version") = py::none(),
       arg("dl_device") = py::none(), arg("copy") = py::none());

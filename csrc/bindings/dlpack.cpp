@@ -239,8 +239,8 @@ std::optional<TensorData> import_dlpack(py::handle object) {
   fail_exchange("DLPack: this is not a tensor's capsule, or it has been used already");
 }
 
-py::object export_dlpack(const TensorData& data, py::handle /*stream*/, py::handle max_version,
-                         py::handle dl_device, std::optional<bool> copy) {
+py::object export_dlpack(const TensorData& data, py::handle max_version, py::handle dl_device,
+                         std::optional<bool> copy, bool waits) {
   Device& home = device_of(*data.buffer);
   Device* target = &home;
   if (!dl_device.is_none()) {
@@ -262,7 +262,7 @@ py::object export_dlpack(const TensorData& data, py::handle /*stream*/, py::hand
   const bool copied = !shareable || copy == true;
   const TensorData shared = without_gil_if_slow(data, [&] {
     // Finished data is ready on whichever stream the consumer uses.
-    data.buffer->wait_for_write();
+    if (waits) data.buffer->wait_for_write();
     return copied ? copy_to(*target, data) : data;
   });
   const bool readonly = shared.buffer->readonly();
@@ -270,12 +270,6 @@ py::object export_dlpack(const TensorData& data, py::handle /*stream*/, py::hand
     return give<Versioned>(shared, device, (readonly ? kReadOnly : 0) | (copied ? kIsCopied : 0));
   if (readonly) fail_exchange("DLPack: read-only memory needs max_version=(1, 0) or later, or copy=True");
   return give<Unversioned>(shared, device, 0);
-}
-
-py::object export_dlpack_at_once(const TensorData& data) {
-  const DLDevice device = to_dlpack(device_of(*data.buffer));
-  if (is_expressible(data, device) && !data.buffer->readonly()) return give<Unversioned>(data, device, 0);
-  return export_dlpack(data, py::none(), py::none(), py::none(), true);
 }
 
 py::tuple dlpack_device(const TensorData& data) {

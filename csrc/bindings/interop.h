@@ -46,10 +46,9 @@ void release_exported_buffer(PyObject* exporter, Py_buffer* view) noexcept;
 bool is_lazily_negated(py::handle object);
 // From a capsule or an object with `__dlpack__`. Empty for a dtype that we lack, and if lazily negated.
 std::optional<TensorData> import_dlpack(py::handle object);
-py::object export_dlpack(const TensorData& data, py::handle stream, py::handle max_version,
-                         py::handle dl_device, std::optional<bool> copy);
-// For a result of ours, and a consumer that waits for it by other means.
-py::object export_dlpack_at_once(const TensorData& data);
+// Unless it `waits`, the consumer must wait by other means for the work that writes the data.
+py::object export_dlpack(const TensorData& data, py::handle max_version, py::handle dl_device,
+                         std::optional<bool> copy, bool waits);
 py::tuple dlpack_device(const TensorData& data);
 
 // Runs slow work on a tensor without the GIL. Taking the GIL back can cost more than a small copy does.
