@@ -21,7 +21,6 @@ struct LeftReference {
 std::atomic<LeftReference*> left_references{nullptr};
 std::atomic<unsigned long> main_thread{0};
 std::atomic<bool> exiting{false};
-std::atomic<bool> interpreter_ended{false};
 std::atomic<int> visitors{0};
 std::atomic<int> calls_without_gil{0};
 
@@ -41,9 +40,12 @@ bool holds_gil() {
 }
 
 void check_signals() {
-  if (interpreter_ended && PyThread_get_thread_ident() != main_thread)
-    fail(ErrorKind::Usage, "the process is exiting");
-  if (PyThread_get_thread_ident() != main_thread || !Py_IsInitialized()) return;
+  if (PyThread_get_thread_ident() != main_thread) {
+    // Such a thread can no longer return to Python, and `finish_exit` would wait for it.
+    if (!Py_IsInitialized()) fail(ErrorKind::Usage, "the process is exiting");
+    return;
+  }
+  if (!Py_IsInitialized()) return;
   const py::gil_scoped_acquire gil;
   if (PyErr_CheckSignals() != 0) throw py::error_already_set();
 }
@@ -66,7 +68,6 @@ void begin_exit() {
 // Its waits and loops end at their next check, so only a call that is stuck or very long meets the limit.
 void finish_exit() {
   using namespace std::chrono;
-  interpreter_ended = true;
   const steady_clock::time_point limit = steady_clock::now() + seconds(10);
   while (calls_without_gil > 0 && steady_clock::now() < limit) std::this_thread::sleep_for(milliseconds(1));
 }
